@@ -4,17 +4,31 @@
 """
 
 import functools
+import sys
 from types import SimpleNamespace
 
 import numpy as np
-from jobs import adam
+from jobs import adam, lstm_cell
 
 
 def _shared_names(module):
     return {name: getattr(module, name) for name in ("exp", "log", "tanh", "sum", "mean")}
 
 
+def _scanned_cells(scan, T, ops):
+    """Recurrent layers as a user writes them, with everything inside the step."""
+
+    def run(step, states, x, w, u, b):
+        zeros = T.zeros((x.shape[1], u.shape[0]), x.dtype)
+        return scan(lambda row, h, *rest: step(T.dot(row, w) + T.dot(h, u) + b, *rest), [x], [zeros] * states)[0]
+
+    ops.elman = functools.partial(run, T.tanh, 1)
+    ops.lstm = lambda x, w, u, b: run(lambda gates, c: lstm_cell(ops, gates, c, u.shape[0]), 2, x, w, u, b)[0]
+
+
 def _theano_style(library, T, ops, job, output, **options):
+    _scanned_cells(library.scan, T, ops)
+
     def declared(value):
         return T.TensorType(value.dtype.name, (False if library.__name__ == "symdl" else None,) * value.ndim)()
 
@@ -38,6 +52,7 @@ def _theano_style(library, T, ops, job, output, **options):
 def symdl(job, device):
     import symdl
     import symdl.tensor as T
+    from symdl.tensor.signal.pool import pool_2d
 
     ops = SimpleNamespace(
         **_shared_names(T),
@@ -45,6 +60,10 @@ def symdl(job, device):
         relu=T.nnet.relu,
         softmax=T.nnet.softmax,
         dense=lambda x, w, b: T.dot(x, w) + b,
+        images=lambda x: x,
+        convolve=lambda x, w, b: T.nnet.conv2d(x, w, filter_flip=False) + b.dimshuffle("x", 0, "x", "x"),
+        pool=lambda x: pool_2d(x, (2, 2), ignore_border=True),
+        flatten=lambda x: x.flatten(2),
         logsumexp=lambda x, axis: T.log(T.sum(T.exp(x), axis)),
         logistic_loss=lambda z, y: T.nnet.binary_crossentropy(T.nnet.sigmoid(z), y).mean(),
         cross_entropy=lambda z, labels: T.nnet.categorical_crossentropy(T.nnet.softmax(z), labels).mean(),
@@ -88,8 +107,24 @@ def jax(job, device):
     jax.config.update("jax_platforms", device)
     jax.config.update("jax_default_matmul_precision", "highest")  # no TF32, as for the others
     jax.config.update("jax_enable_x64", job.inputs[0].dtype == "float64")
+
+    def recur(step, states, x, w, u, b):
+        def trip(carry, row):
+            carry = step(row + carry[0] @ u, *carry[1:])
+            return carry, carry[0]
+
+        return jax.lax.scan(trip, (jnp.zeros((x.shape[1], u.shape[0]), x.dtype),) * states, x @ w + b)[1]
+
     ops = SimpleNamespace(
         **_shared_names(jnp),
+        images=lambda x: x.transpose(0, 2, 3, 1),
+        convolve=lambda x, w, b: (
+            jax.lax.conv_general_dilated(x, w, (1, 1), "VALID", dimension_numbers=("NHWC", "OIHW", "NHWC")) + b
+        ),
+        pool=lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID"),
+        flatten=lambda x: x.transpose(0, 3, 1, 2).reshape(len(x), -1),
+        elman=functools.partial(recur, lambda gates: (jnp.tanh(gates),), 1),
+        lstm=lambda x, w, u, b: recur(lambda gates, c: lstm_cell(ops, gates, c, len(u)), 2, x, w, u, b),
         sigmoid=jax.nn.sigmoid,
         relu=jax.nn.relu,
         softmax=jax.nn.softmax,
@@ -133,8 +168,27 @@ def torch(job, device, compiled):
     import torch
     import torch.nn.functional as F
 
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+
+    def recur(fused, states, x, w, u, b):
+        if compiled:
+            sys.exit("torch.compile does not take the fused recurrent layers")
+        zeros = x.new_zeros(1, x.shape[1], len(u))
+        weights = [w.T.contiguous(), u.T.contiguous(), b, torch.zeros_like(b)]
+        return fused(x, (zeros, zeros) if states == 2 else zeros, weights, True, 1, 0.0, True, False, False)[0]
+
+    def tensor(value):
+        made = torch.tensor(value, device=device)
+        return made.contiguous(memory_format=torch.channels_last) if made.ndim == 4 else made
+
     ops = SimpleNamespace(
         **_shared_names(torch),
+        images=lambda x: x,
+        convolve=F.conv2d,
+        pool=lambda x: F.max_pool2d(x, 2),
+        flatten=lambda x: x.flatten(1),
+        elman=functools.partial(recur, torch.rnn_tanh, 1),
+        lstm=functools.partial(recur, torch.lstm, 2),
         sigmoid=torch.sigmoid,
         relu=torch.relu,
         softmax=lambda x: torch.softmax(x, -1),
@@ -143,8 +197,7 @@ def torch(job, device, compiled):
         logistic_loss=F.binary_cross_entropy_with_logits,
         cross_entropy=F.cross_entropy,
     )
-    parameters = [torch.tensor(value, device=device) for value in job.parameters]
-    inputs = [torch.tensor(value, device=device) for value in job.inputs]
+    parameters, inputs = list(map(tensor, job.parameters)), list(map(tensor, job.inputs))
 
     def loss_of(parameters, *arrays):
         return job.formula(ops, *parameters, *arrays)

@@ -28,6 +28,7 @@ TESTS = [
     "test_bad_input.py",
 ]
 SANITIZED = ["gpu/test_kernels.py", "-k", "test_kernel and forwards"]
+JOBS_AT_ONCE = 4
 MEMORY_BOUND = ("polynomial", "softmax", "sum")
 
 
@@ -74,22 +75,24 @@ def bytes_moved(name):
     return sum(x.nbytes for x in inputs) + inputs[0].nbytes * (name != "sum")
 
 
-def race_job(name, options, cache):
-    """By size, each engine's seconds. An engine that fails or disagrees has NaN."""
-    teams = {size: [Worker(engine, name, size, cache, "cuda") for engine in options.engines] for size in options.sizes}
-    times = {}
+def race_jobs(names, options, cache):
+    """By job and size, each engine's seconds. An engine that fails or disagrees has NaN."""
+    teams = {
+        (name, size): [Worker(engine, name, size, cache, "cuda") for engine in options.engines]
+        for name in names
+        for size in options.sizes
+    }
     try:
         for worker in (worker for team in teams.values() for worker in team):  # they all compile at once
             with contextlib.suppress(WorkerFailed):
                 worker.await_answers()
-        for size, (ours, *peers) in teams.items():
+        for key, (ours, *peers) in teams.items():
             fit = [worker for worker in (ours, *peers) if ours.answers and worker.agrees_with(ours)]
             measured = dict(zip(fit, race(fit, rounds=7)))
-            times[size] = [measured.get(worker, math.nan) for worker in (ours, *peers)]
+            yield key, [measured.get(worker, math.nan) for worker in (ours, *peers)]
     finally:
         for worker in (worker for team in teams.values() for worker in team):
             worker.close()
-    return times
 
 
 def summarise(times):
@@ -139,8 +142,8 @@ def main():
         print("\nMicroseconds a call:\n")
         row("job", "size", *options.engines, "ratio")
         row(*["---"] * (len(options.engines) + 3))
-        for name in options.jobs:
-            for size, seconds in race_job(name, options, cache).items():
+        for first in range(0, len(options.jobs), JOBS_AT_ONCE):
+            for (name, size), seconds in race_jobs(options.jobs[first : first + JOBS_AT_ONCE], options, cache):
                 times[name, size] = seconds
                 row(name, size, *map(microseconds, seconds), f"{ratio(seconds):.1f}x")
     signal.alarm(0)

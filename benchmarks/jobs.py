@@ -67,19 +67,67 @@ def mixture(rng, points=10_000, components=8, dtype="float64"):
     return Job(loss, [normal(rng, dtype, points, scale=2)], parameters)
 
 
+def dense_layers(rng, dtype, widths):
+    return [x for m, n in pairwise(widths) for x in (normal(rng, dtype, m, n, scale=m**-0.5), np.zeros(n, dtype))]
+
+
+def through_dense(ops, x, parameters, activation):
+    for n in range(0, len(parameters), 2):
+        x = ops.dense(getattr(ops, activation)(x) if n else x, parameters[n], parameters[n + 1])
+    return x
+
+
 def perceptron(batch, widths, activation, **training):
     def make(rng, batch=batch, widths=widths, dtype="float32"):
         def loss(ops, *arrays):
             *parameters, x, labels = arrays
-            for n in range(0, len(parameters), 2):
-                x = ops.dense(getattr(ops, activation)(x) if n else x, parameters[n], parameters[n + 1])
-            return ops.cross_entropy(x, labels)
+            return ops.cross_entropy(through_dense(ops, x, parameters, activation), labels)
 
-        layers = [(normal(rng, dtype, m, n, scale=m**-0.5), np.zeros(n, dtype)) for m, n in pairwise(widths)]
         inputs = [normal(rng, dtype, batch, widths[0]), rng.integers(0, widths[-1], batch)]
-        return Job(loss, inputs, [array for layer in layers for array in layer], **training)
+        return Job(loss, inputs, dense_layers(rng, dtype, widths), **training)
 
     return make
+
+
+def convolutional(batch, side, channels, window, widths):
+    def make(rng, batch=batch, side=side, channels=channels, window=window, widths=widths, dtype="float32"):
+        def loss(ops, *arrays):
+            *parameters, x, labels = arrays
+            x, first_dense = ops.images(x), 2 * len(channels) - 2
+            for n in range(0, first_dense, 2):
+                x = ops.pool(ops.relu(ops.convolve(x, parameters[n], parameters[n + 1])))
+            logits = through_dense(ops, ops.flatten(x), parameters[first_dense:], "relu")
+            return ops.cross_entropy(logits, labels)
+
+        parameters, last_side = [], side
+        for m, n in pairwise(channels):
+            filters = normal(rng, dtype, n, m, window, window, scale=(m * window**2) ** -0.5)
+            parameters += [filters, np.zeros(n, dtype)]
+            last_side = (last_side - window + 1) // 2
+        parameters += dense_layers(rng, dtype, (channels[-1] * last_side**2, *widths))
+        inputs = [normal(rng, dtype, batch, channels[0], side, side), rng.integers(0, widths[-1], batch)]
+        return Job(loss, inputs, parameters)
+
+    return make
+
+
+def recurrent(cell, gates, steps, batch, features, units):
+    def make(rng, steps=steps, batch=batch, features=features, units=units, dtype="float32"):
+        def loss(ops, w, u, b, x, targets):
+            return ops.mean((getattr(ops, cell)(x, w, u, b) - targets) ** 2)
+
+        weights = [normal(rng, dtype, n, gates * units, scale=(2 * n) ** -0.5) for n in (features, units)]
+        inputs = [normal(rng, dtype, steps, batch, n) for n in (features, units)]
+        return Job(loss, inputs, [*weights, np.zeros(gates * units, dtype)], rate=0.1)
+
+    return make
+
+
+def lstm_cell(ops, gates, memory, units):
+    """The new output and memory."""
+    enter, keep, candidate, leave = (gates[:, n * units : (n + 1) * units] for n in range(4))
+    memory = ops.sigmoid(keep) * memory + ops.sigmoid(enter) * ops.tanh(candidate)
+    return ops.sigmoid(leave) * ops.tanh(memory), memory
 
 
 def total(rng, n=1_000_000):
@@ -113,6 +161,26 @@ JOBS = {
         perceptron(128, (784, 512, 512, 10), "relu", optimizer="adam", rate=0.001),
         {"batch": 97, "widths": (433, 389, 211, 307, 11)},
         {"batch": 8192, "widths": (784, 4096, 4096, 10)},
+    ),
+    "lenet": (
+        convolutional(64, 32, (1, 6, 16), 5, (120, 84, 10)),
+        {"batch": 47, "side": 37, "channels": (2, 7, 19), "window": 4, "widths": (101, 53, 11)},
+        {"batch": 4096},
+    ),
+    "cnn": (
+        convolutional(64, 32, (3, 32, 64), 3, (128, 10)),
+        {"batch": 29, "side": 43, "channels": (3, 21, 37, 53), "widths": (97, 7)},
+        {"batch": 512, "side": 64},
+    ),
+    "elman": (
+        recurrent("elman", 1, 200, 1, 16, 32),
+        {"steps": 131, "batch": 3, "features": 13, "units": 43, "dtype": "float64"},
+        {"batch": 512, "features": 256, "units": 512},
+    ),
+    "lstm": (
+        recurrent("lstm", 4, 50, 32, 64, 128),
+        {"steps": 67, "batch": 19, "features": 45, "units": 101},
+        {"batch": 512, "features": 512, "units": 1024},
     ),
 }
 DEVICE_JOBS = {"sum": (total, {}, {"n": 1 << 27}), "matmul": (matmul, {}, {"n": 8192})}

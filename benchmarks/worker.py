@@ -10,7 +10,7 @@ import numpy as np
 from engines import ENGINES
 from jobs import make_job
 
-BURST_SECONDS = 0.06
+BURST_SECONDS = {"cpu": 0.06, "cuda": 0.02}
 
 
 def report(**fields):
@@ -41,7 +41,7 @@ def main(engine, job, size, device):
     report(ready=True)
     answers = summary(first) + [number for _ in range(3) for number in summary(finish(step(*arguments)))]
     calls = 1
-    while burst(step, arguments, calls) * calls < BURST_SECONDS:
+    while burst(step, arguments, calls) * calls < BURST_SECONDS[device]:
         calls *= 2
     report(answers=answers)
     for _ in sys.stdin:
