@@ -31,6 +31,8 @@ def burst(step, arguments, calls):
         result.block_until_ready()
     elif getattr(result, "is_cuda", False):
         sys.modules["torch"].cuda.synchronize()
+    elif hasattr(result, "expose"):  # symdl's device array, which waits for all that is queued
+        result.expose()
     return (time.perf_counter() - start) / calls
 
 

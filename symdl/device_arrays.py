@@ -20,7 +20,8 @@ _WIDEST_ACCESS = 16
 
 
 def is_device_array(value: Any) -> bool:
-    return hasattr(value, "__cuda_array_interface__")
+    # The class is asked first, because reading the property of symdl's own arrays waits for the device.
+    return hasattr(type(value), "is_exposed") or hasattr(value, "__cuda_array_interface__")
 
 
 def device_of(value: Any) -> Device:
@@ -57,7 +58,8 @@ def take_device_array(
     """`value` itself if it is row-major, aligned and of the wanted dtype, and otherwise a copy on the device."""
     from codegen.cuda.device import DeviceArray
 
-    interface = value.__cuda_array_interface__
+    is_own = isinstance(value, DeviceArray)
+    interface = value.described() if is_own else value.__cuda_array_interface__
     shape, dtype, pointer = tuple(interface["shape"]), np.dtype(interface["typestr"]), int(interface["data"][0] or 0)
     source = TensorType(dtype, ()).dtype
     wanted.check_array(shape, source, strict, allow_downcast, subject)
@@ -65,7 +67,7 @@ def take_device_array(
         raise refusal(TypeError, f"{subject} is masked or byte-swapped, which symdl cannot read on a GPU")
     if not math.prod(shape):
         return DeviceArray(device, shape, wanted.dtype)
-    if not (value.device is device if isinstance(value, DeviceArray) else device.owner_of(pointer) == device.number):
+    if not (value.device is device if is_own else device.owner_of(pointer) == device.number):
         raise refusal(ValueError, f"{subject} is not in the memory of cuda{device.number}; move it there first")
     if interface.get("stream") is not None:
         device.wait_for(interface["stream"])
@@ -75,13 +77,13 @@ def take_device_array(
         for own, usual, length in zip(interface.get("strides") or in_order, in_order, shape)
     ]
     if strides == in_order and source == wanted.dtype:
-        array = DeviceArray(device, shape, dtype, pointer, owner=value)
+        array = value if is_own else DeviceArray(device, shape, dtype, pointer, owner=value, is_exposed=True)
         return array.copy() if pointer % _WIDEST_ACCESS else array
     if any(step % dtype.itemsize for step in strides):
         raise refusal(TypeError, f"{subject} has strides {tuple(strides)}, which are not whole elements")
     steps = [step // dtype.itemsize for step in strides]
     before, after = (sum(pick(step * (length - 1), 0) for step, length in zip(steps, shape)) for pick in (min, max))
-    flat = DeviceArray(device, (after - before + 1,), dtype, pointer + before * dtype.itemsize, owner=value)
+    flat = DeviceArray(device, (after - before + 1,), dtype, pointer + before * dtype.itemsize, value, is_exposed=True)
     return _gatherer(device.number, len(shape), source, wanted.dtype)(
         flat, -before, *(n for pair in zip(shape, steps) for n in pair)
     )

@@ -106,6 +106,8 @@ class SharedVariable(Variable):
                 return cell.resident.get()
             if borrow and cell.array is not None and cell.lent is None:
                 cell.lent = cell.array.view()
+            if borrow and cell.resident is not None:
+                cell.resident.expose()
             return cell.value.copy() if not borrow else cell.value if cell.lent is None else cell.lent
 
     @brief

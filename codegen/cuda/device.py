@@ -73,29 +73,33 @@ class Device:
         self.architecture = "sm_{}{}".format(*hardware.compute_capability())
         self.resources: dict[object, tuple[Any, Callable[[Any], object] | None]] = {}
         self.dead: deque[object] = deque()
-        self._lock, self._context = threading.RLock(), hardware.retain_primary_context()
+        self.lock, self._context = threading.RLock(), hardware.retain_primary_context()
         # PyCUDA aborts if its objects die at exit with no current context, so they are left to the system.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         with self:
             self.stream = driver.Stream()  # ordered with the default stream, which other libraries use
+            self.stream_handle = self.bindings.CUstream(self.stream.handle)
             self.capture_stream = driver.Stream(_NON_BLOCKING)
             self._pool, self._pinned_pool = driver.DeviceMemoryPool(), driver.PageLockedMemoryPool()
 
     def __enter__(self) -> Device:
-        self._lock.acquire()
+        self.lock.acquire()
         self._context.push()
         return self
 
     def __exit__(self, *exception: object) -> None:
         try:
-            self.collect()
+            if self.dead:
+                self.collect()
         finally:
             self._context.pop()
-            self._lock.release()
+            self.lock.release()
 
     def collect(self) -> None:
         while self.dead:
             held, release = self.resources.pop(self.dead.popleft())
+            if not isinstance(held, self.driver.PooledDeviceAllocation):  # whose next user queues behind its last
+                self.stream.synchronize()
             if release is not None:
                 release(held)
 
@@ -160,8 +164,18 @@ def empty_pools() -> None:
 class DeviceArray:
     """A row-major array on a GPU. PyTorch, CuPy and symdl take it without a copy; `get` brings it to the host."""
 
+    is_exposed = (
+        False  # whether another library knows the address, so that calls must finish with it before they return
+    )
+
     def __init__(
-        self, device: Device, shape: tuple[int, ...], dtype: Any, pointer: int = 0, owner: object = None
+        self,
+        device: Device,
+        shape: tuple[int, ...],
+        dtype: Any,
+        pointer: int = 0,
+        owner: object = None,
+        is_exposed: bool = False,
     ) -> None:
         self.device, self.shape, self.dtype = device, tuple(shape), np.dtype(dtype)
         self.ndim, self.size = len(shape), math.prod(shape)
@@ -170,9 +184,20 @@ class DeviceArray:
             owner = device.allocate(self.nbytes)
             pointer = int(owner.held)
         self.pointer, self._owner = pointer, owner
+        self.is_exposed = is_exposed
+
+    def expose(self) -> None:
+        with self.device:
+            self.device.stream.synchronize()
+            self.is_exposed = True
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self.is_exposed:
+            self.expose()
+        return self.described()
+
+    def described(self) -> dict[str, Any]:
         data = self.pointer if self.size else 0, False
         return {
             "version": 3,

@@ -23,6 +23,8 @@ from codegen.program import (
     Repeat,
     Require,
     Step,
+    buffers_of,
+    written,
 )
 from codegen.stages import Buffer, offset_of
 from cuda_kernels import skeleton
@@ -37,6 +39,7 @@ class _RoutinePrinter:
         self.variables: dict[Expr, str] = {}
         self.run = PythonFunction(self.variables.__getitem__)
         self.pointers: dict[Buffer, Expr] = {}
+        self.regions: dict[Expr, str] = {}
         self.block_words = self.arenas = self.sites = 0
         self.waiting: list[Kernel | Repeat] = []  # for the next stretch
         for position, extent in enumerate(program.extents):
@@ -65,6 +68,17 @@ class _RoutinePrinter:
             arena = self._define(E.symbol("arena"), f"session.arena({self.arenas}, {self.run.value(step.arena_bytes)})")
             self.arenas += 1
             self.pointers |= {buffer: arena + offset for buffer, offset in step.offsets.items()}
+
+    def _region(self, buffer: Buffer) -> str:
+        """A name for the memory, which buffers that take turns in it have in common."""
+        if buffer.role == "result":
+            return f"result{buffer.position}"
+        return self.regions.setdefault(self._pointer(buffer), f"r{len(self.regions)}")
+
+    def _touching(self, kernel: Kernel, reads: Sequence[str], writes: Sequence[str]) -> str:
+        changed = [self._region(buffer) for buffer in written(kernel.body) if buffer.role not in ("local", "shared")]
+        used = [region for region in map(self._region, buffers_of(kernel)) if region not in changed]
+        return f"launcher.touching({(*reads, *used)}, {(*writes, *dict.fromkeys(changed))})"
 
     def _is_steady(self, parameter: Buffer | Expr) -> bool:
         if isinstance(parameter, Expr):
@@ -102,6 +116,7 @@ class _RoutinePrinter:
             elif call := library_call(item):
                 given = [x for x in call.arguments if isinstance(x, Address | Expr)]
                 numbers = [self._address(x.element) if isinstance(x, Address) else x for x in given]
+                body.line(self._touching(item, ["inbox"], ["libraries' workspace"]))
                 body.line(f"launcher.{call.function}({call.template[0]!r}, *{body.values(numbers)})")
             else:
                 name, parameters = self._kernel(item)
@@ -109,8 +124,9 @@ class _RoutinePrinter:
                 for parameter in parameters:
                     word = parameter if isinstance(parameter, Expr) else self._pointer(parameter)
                     numbers.append(
-                        word if self._is_steady(parameter) else block + 8 * words.setdefault(word, len(words))
+                        word if self._is_steady(parameter) else block + 8 * words.setdefault(word, len(words)) + 8
                     )
+                body.line(self._touching(item, [] if all(map(self._is_steady, parameters)) else ["inbox"], []))
                 body.line(f"launcher.kernel({name!r}, {body.value(item.chunks)}, {body.values(numbers)})")
 
     def _stretch(self, read: Expr | None = None, is_last: bool = False) -> str:
@@ -123,7 +139,9 @@ class _RoutinePrinter:
         name, self.waiting = f"stretch{len(self.stretches)}", []
         self.stretches.append(body.text(f"{name}({', '.join(['launcher', 'block', *fixed.values()])})"))
         self.block_words = max(self.block_words, len(words))
-        wanted = None if read is None else f"({self.run.value(self._address(read))}, {read.dtype!r})"
+        wanted = None
+        if read is not None:
+            wanted = f"({self.run.value(self._address(read))}, {read.dtype!r}, {self._region(read.param)!r})"
         changing = self.run.values([E.cast(word, E.INDEX) for word in words])
         return f"session.launch({name}, {self.run.values(list(fixed))}, {changing}, {wanted}, {is_last})"
 
@@ -223,9 +241,9 @@ class _RoutinePrinter:
             *self.stretches,
             self.run.text("run(session, operands, extents, counters)"),
         ]
-        return "\n\n".join([TYPEDEFS, skeleton("common"), *self.helpers.values(), *kernels]) + "\n", "\n\n".join(
-            host
-        ) + "\n"
+        return "\n\n".join(
+            [TYPEDEFS, skeleton("common"), skeleton("mail"), *self.helpers.values(), *kernels]
+        ) + "\n", "\n\n".join(host) + "\n"
 
 
 def render(program: Program, arguments: int) -> tuple[str, str]:

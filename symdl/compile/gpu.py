@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,15 +15,15 @@ from codegen.cuda.session import Array, Session
 from codegen.program import WRONG_GUESS
 from symdl.compile.compiled import CompiledFunction
 from symdl.compile.routine import Routine
-from symdl.compile.variants import Variant
+from symdl.compile.variants import Shapes, Variant
 from symdl.configuration import config
 from symdl.device_arrays import is_device_array, take_device_array
 from symdl.errors import brief
-from symdl.shared_variables import holding
+from symdl.shared_variables import HOLDERS, holding
 
 
 class _Loaded(NamedTuple):
-    variant: Variant
+    extents: Callable[[Shapes], list[int] | None]
     routine: Routine
     session: Session
     constants: list[DeviceArray]
@@ -33,7 +33,9 @@ class GpuFunction(CompiledFunction):
     def _prepare(self) -> None:
         super()._prepare()
         self._loaded: list[_Loaded] = []
-        self._tf32 = config.tf32
+        self._latest: _Loaded | None = None
+        self._tf32, self._cells = config.tf32, [x.cell for x in self.computation.shared]
+        self._ready = [(np.dtype(x.dtype), x.ndim) for x in self.computation.inputs]
         self._counters = [n for n, x in enumerate(self.computation.inputs) if not x.ndim and x.dtype[0] != "f"]
 
     @cached_property
@@ -49,8 +51,13 @@ class GpuFunction(CompiledFunction):
 
     def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> None:
         with self._device as device:
-            session = Session(device, binary.read_bytes(), routine.launcher, self._tf32)
-            self._loaded.append(_Loaded(variant, routine, session, list(map(device.upload, constants))))
+            wanted = [
+                (dtype, home >= 0 or n in self._returns.on_device) for n, (dtype, _, home) in enumerate(routine.results)
+            ]
+            session = Session(device, binary.read_bytes(), routine.launcher, self._tf32, wanted)
+            self._loaded.append(
+                _Loaded(lru_cache(64)(variant.extents), routine, session, list(map(device.upload, constants)))
+            )
 
     @brief
     def _convert(self, position: int, value: Any) -> Any:
@@ -61,39 +68,56 @@ class GpuFunction(CompiledFunction):
             value, self._device, spec.variable.type, spec.strict, spec.allow_downcast, self._subject(position)
         )
 
-    def _attempt(
-        self, loaded: _Loaded, values: Sequence[Array], stored: Sequence[DeviceArray]
-    ) -> tuple[int, list[Array]]:
-        extents = loaded.variant.extents([x.shape for x in (*values, *stored)])
+    def _attempt(self, loaded: _Loaded, values: Sequence[Array], stored: Sequence[Any]) -> tuple[int, list[Array]]:
+        extents = loaded.extents(tuple([x.shape for x in (*values, *stored)]))
         if extents is None:
             return WRONG_GUESS, []
         counters = {n: int(np.asarray(values[n])) for n in self._counters}
-        written = [stored[n] for n in loaded.routine.written]
-        values = [x.copy() if isinstance(x, DeviceArray) and any(map(x.overlaps, written)) else x for x in values]
-        wanted = [
-            (dtype, home >= 0 or n in self._returns.on_device)
-            for n, (dtype, _, home) in enumerate(loaded.routine.results)
-        ]
         with self._device:
-            status, results = loaded.session.call(
-                [*values, *stored, *loaded.constants], extents, counters, wanted, self._call_python
-            )
-        for result, (_, _, home) in zip(results, loaded.routine.results):
-            if home >= 0 and isinstance(result, DeviceArray):
-                self.computation.shared[home].cell.keep(result)
-        return status, results[: len(self.computation.outputs)]
+            return loaded.session.call([*values, *stored, *loaded.constants], extents, counters, self._call_python)
 
-    def _run(self, *args: Any) -> Any:
-        device, cells = self._device, [x.cell for x in self.computation.shared]
-        values = [self._convert(n, value) for n, value in enumerate(args)]
-        while True:
-            status, candidates = WRONG_GUESS, list(self._loaded)
-            with holding(cells):
-                stored = [cell.on_device(device) for cell in cells]
-                for loaded in candidates:
+    @brief
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        """Passes arrays that need no conversion to the last call's routine, and all else to the general path."""
+        loaded = self._latest
+        if loaded is not None and not keywords and len(args) == len(self._ready):
+            device, values = self._device, list(args)
+            for n, (x, ready) in enumerate(zip(args, self._ready)):
+                is_own = type(x) is DeviceArray and x.device is device and not x.is_exposed
+                if not (is_own or type(x) is np.ndarray) or (x.dtype, x.ndim) != ready:
+                    values[n] = self._convert(n, x)
+            # Whoever holds a cell from now on reaches its memory only through the device, and so comes after this call.
+            with device.lock:
+                stored = [cell.resident for cell in self._cells]
+                if not HOLDERS and all(x is not None and x.device is device and not x.is_exposed for x in stored):
                     status, results = self._attempt(loaded, values, stored)
                     if status == 0:
                         return results[0] if self._single else results
+        return self._call_slowly(*args, **keywords)
+
+    def _run(self, *args: Any) -> Any:
+        device, values = self._device, [self._convert(n, value) for n, value in enumerate(args)]
+        while True:
+            candidates = list(self._loaded)
+            with holding(self._cells):
+                stored = [cell.on_device(device) for cell in self._cells]
+                for loaded in candidates:
+                    written = [stored[n] for n in loaded.routine.written]
+                    apart = [
+                        x.copy() if isinstance(x, DeviceArray) and any(map(x.overlaps, written)) else x for x in values
+                    ]
+                    status, results = self._attempt(loaded, apart, stored)
+                    if status == 0:
+                        return self._kept(loaded, results)
                     if status != WRONG_GUESS:
                         self._fail(status, values)
             self._specialize(len(candidates), values)
+
+    def _kept(self, loaded: _Loaded, results: Sequence[Any]) -> Any:
+        """The outputs. The other results become the values of shared variables."""
+        count = len(self.computation.outputs)
+        for result, (_, _, home) in zip(results[count:], loaded.routine.results[count:]):
+            self._cells[home].keep(result)
+        if self._direct and len(results) == count and not self.computation.callbacks:
+            self._latest = loaded
+        return results[0] if self._single else results[:count]

@@ -19,6 +19,7 @@ unsigned long long sim_exchange(unsigned mask, unsigned long long value, int sou
 #define __launch_bounds__(...)
 
 inline void __syncthreads() { sim_sync_block(); }
+inline void __threadfence_system() {}
 inline void __syncwarp(unsigned mask = ~0u) { sim_exchange(mask, 0, -1); }
 inline unsigned __ballot_sync(unsigned mask, int truth) { return sim_exchange(mask, truth != 0, -1); }
 inline void __stwb(uint4 *to, uint4 value) { *to = value; }
@@ -63,7 +64,10 @@ float fmaf(float, float, float);
 
 // Calls a kernel with parameters unpacked, by its own signature, from the buffer of a launch.
 template <class... Parameters> struct SimCall {
-  static constexpr unsigned place(unsigned &end, unsigned size) { return (end = (end + size - 1) / size * size + size) - size; }
+  static constexpr unsigned place(unsigned &end, unsigned size) {
+    const unsigned unit = size < 8 ? size : 8;
+    return (end = (end + unit - 1) / unit * unit + size) - size;
+  }
   static constexpr unsigned bytes() {
     unsigned end = 0;
     (place(end, sizeof(Parameters)), ...);

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -16,8 +17,9 @@
 
 using Work = std::vector<std::function<void()>>;
 struct CUctx_st { int device; CUresult broken; };
-struct CUstream_st { bool capturing, spoiled; Work captured; };
-struct CUgraph_st { Work work; };
+struct Node { std::function<void()> work; std::vector<CUgraphNode> after; };  // a node's handle is its number, from 1
+struct CUstream_st { bool capturing, spoiled; std::vector<Node> captured; std::vector<CUgraphNode> last; };
+struct CUgraph_st { std::vector<Node> nodes; };
 struct CUgraphExec_st { Work work; };
 struct CUmod_st { void *library; int file; const SimModule *module; std::vector<CUfunction> functions; };
 struct CUfunc_st { const SimModule *module; const SimKernel *kernel; };
@@ -30,7 +32,7 @@ struct Allocation { size_t bytes; int device; };
 std::recursive_mutex &mutex = *new std::recursive_mutex;
 auto &allocations = *new std::map<const char *, Allocation>;
 auto &counters = *new std::map<std::string, long>;
-auto &pending = *new std::vector<std::pair<int, std::function<void()>>>;
+auto &pending = *new std::deque<std::pair<int, std::function<void()>>>;
 CUctx_st contexts[DEVICES] = {{0}, {1}};
 int running_device;
 size_t used, capacity = size_t(12) << 30;
@@ -67,11 +69,11 @@ CUresult outside_capture() {
 #define TRY(call) if (CUresult error = call) return error
 #define LOCKED std::lock_guard guard(mutex)
 
-CUresult drain() {
+CUresult drain(size_t most = -1) {
   LOCKED;
   TRY(outside_capture());
-  for (auto &[device, work] : pending) if (!contexts[running_device = device].broken) work();
-  pending.clear();
+  for (; most && !pending.empty(); most--, pending.pop_front())
+    if (!contexts[running_device = pending.front().first].broken) pending.front().second();
   return usable();
 }
 
@@ -120,6 +122,7 @@ CUresult copy(void *to, int to_device, const void *from, int from_device, size_t
 }  // namespace
 
 bool is_device_memory(const void *start, size_t bytes, int device) { return lies_in(start, bytes, device); }
+bool is_pinned_memory(const void *start, size_t bytes) { return lies_in(start, bytes, HOST); }
 int current_device() { return context_stack.empty() ? -1 : context_stack.back()->device; }
 void count(const char *event, long amount) { counters[event] += amount; }
 void fault(CUresult error, const std::string &what) { contexts[running_device].broken = refuse(error, what.c_str()); }
@@ -127,7 +130,7 @@ void fault(CUresult error, const std::string &what) { contexts[running_device].b
 CUresult enqueue(CUstream stream, std::function<void()> work) {
   LOCKED;
   TRY(usable());
-  if (stream && stream->capturing) stream->captured.push_back(work);
+  if (stream && stream->capturing) stream->captured.push_back({work, stream->last}), stream->last = {CUgraphNode(stream->captured.size())};
   else pending.emplace_back(current_device(), work), count("submissions");
   return CUDA_SUCCESS;
 }
@@ -211,6 +214,23 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t n, CUstream
 CUresult cuStreamCreate(CUstream *stream, unsigned) { return *stream = new CUstream_st(), usable(); }
 CUresult cuStreamDestroy(CUstream stream) { return delete stream, CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream) { return count("synchronisations"), drain(); }
+// Each look lets one launch run, so the host goes on at the earliest moment that it could.
+CUresult cuStreamQuery(CUstream) {
+  LOCKED;
+  TRY(drain(1));
+  return pending.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *, CUgraph *, const CUgraphNode **last,
+                                const CUgraphEdgeData **, size_t *count) {
+  *status = CU_STREAM_CAPTURE_STATUS_ACTIVE, *last = stream->last.data(), *count = stream->last.size();
+  return stream->capturing ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *nodes, const CUgraphEdgeData *, size_t count, unsigned flags) {
+  if (!stream->capturing || flags != CU_STREAM_SET_CAPTURE_DEPENDENCIES) return CUDA_ERROR_ILLEGAL_STATE;
+  return stream->last.assign(nodes, nodes + count), CUDA_SUCCESS;
+}
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   TRY(outside_capture());
@@ -230,14 +250,22 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *ready, CUgraph graph, unsigned
   LOCKED;
   TRY(outside_capture());
   count("graphs made"), count("graphs alive");
-  return *ready = new CUgraphExec_st{graph->work}, CUDA_SUCCESS;
+  // Each node runs as early as its dependencies allow, the last captured first, so that a missing one shows.
+  *ready = new CUgraphExec_st{{[] { count("graph launches"); }}};
+  std::vector<bool> placed(graph->nodes.size());
+  std::function<void(size_t)> place = [&](size_t n) {
+    if (placed[n]) return;
+    for (CUgraphNode earlier : graph->nodes[n].after) place(size_t(earlier) - 1);
+    placed[n] = true, (*ready)->work.push_back(graph->nodes[n].work);
+  };
+  for (size_t n = placed.size(); n--;) place(n);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
-  return enqueue(stream, [work = graph->work] {
-    count("graph launches");
-    for (auto &node : work) if (!contexts[running_device].broken) node();
-  });
+  LOCKED;
+  for (auto &node : graph->work) TRY(enqueue(stream, node));
+  return count("submissions", 1 - long(graph->work.size())), CUDA_SUCCESS;
 }
 
 CUresult cuGraphDestroy(CUgraph graph) { return delete graph, CUDA_SUCCESS; }

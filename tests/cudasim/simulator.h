@@ -26,6 +26,7 @@ struct Launch {
 };
 
 bool is_device_memory(const void *start, size_t bytes, int device);
+bool is_pinned_memory(const void *start, size_t bytes);
 // Queues work behind what the stream already holds, or records it if the stream is capturing.
 CUresult enqueue(CUstream stream, std::function<void()> work);
 // Breaks the context, as a fault on a real device does.

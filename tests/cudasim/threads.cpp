@@ -111,7 +111,7 @@ inline void check(const char *address, size_t bytes) {
   char *own_stack = stacks + (current - threads) * STACK;
   if (address >= own_stack && address + bytes <= own_stack + STACK) return;
   bool in_module = address >= launch->module->start && address + bytes <= launch->module->end;
-  if (!in_module && !is_device_memory(address, bytes, launch->device)) {
+  if (!in_module && !is_device_memory(address, bytes, launch->device) && !is_pinned_memory(address, bytes)) {
     fail(CUDA_ERROR_ILLEGAL_ADDRESS, "access outside device memory");
   } else if (bytes <= 16 && !(bytes & (bytes - 1)) && uintptr_t(address) % bytes) {
     fail(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned access");

@@ -6,6 +6,7 @@ import os
 import pytest
 
 import symdl
+from codegen.cuda.device import open_device
 
 collect_ignore_glob = ["*.py"] if symdl.config.device == "cpu" else []
 
@@ -26,9 +27,15 @@ def counted(simulator):
     events += ["bytes uploaded", "bytes downloaded", "bytes copied", "cublas products", "tf32 products"]
     events += ["cudnn convolutions"]
 
+    def finish():
+        with open_device(0) as device:
+            device.stream.synchronize()
+
     def during(action):
+        finish()
         before = {event: simulator.sim_counter(event.encode()) for event in events}
         action()
+        finish()
         return {event: simulator.sim_counter(event.encode()) - count for event, count in before.items()}
 
     return during

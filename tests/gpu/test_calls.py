@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symdl
 import symdl.tensor as T
 from codegen.cuda.device import DeviceArray, open_device
-from codegen.cuda.session import _Launcher
+from codegen.cuda.graphs import Launcher
 from symdl.device_arrays import release_memory
 
 rng = np.random.default_rng(0)
@@ -58,7 +58,7 @@ def test_small_steps_are_one_kernel(counted):
     x, w = T.dvector(), symdl.shared(np.zeros(50))
     cost = T.sqr(T.tanh(T.dot(x, w)) - 1)
     f = symdl.function([x], cost, updates={w: w - T.grad(cost, w)})
-    assert counted(lambda: f(np.ones(50)))["kernels"] == 1
+    assert counted(lambda: f(np.ones(50)))["kernels"] == 3  # two of them bring the argument and take the result
 
 
 def test_shared_variables_move_only_when_asked_or_needed_elsewhere(counted):
@@ -235,14 +235,14 @@ for capacity in (20 << 20, 1 << 30):
 
 def test_a_spoiled_capture_falls_back_to_launching(simulator, monkeypatch):
     w = symdl.shared(0.0)
-    f, kernel = symdl.function([], updates={w: w + 1}), _Launcher.kernel
+    f, kernel = symdl.function([], updates={w: w + 1}), Launcher.kernel
 
     def meddling(launcher, *arguments):
         if launcher.stream is launcher.device.capture_stream:
             launcher.device.bindings.cuCtxSynchronize()
         kernel(launcher, *arguments)
 
-    monkeypatch.setattr(_Launcher, "kernel", meddling)
+    monkeypatch.setattr(Launcher, "kernel", meddling)
     f(), f(), f()
     assert w.get_value() == 3
 
