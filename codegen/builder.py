@@ -40,6 +40,14 @@ class Tensor:
         return count(self.shape)
 
     @property
+    def fastest_axis(self) -> int | None:
+        """The one along which it reads neighbouring elements, in the load that spans most axes. Or else the last."""
+        long = [n for n, extent in enumerate(self.shape) if extent is not E.ONE]
+        widest = max(loads([self.value]), key=lambda x: sum(axis(n) in x.symbols for n in long), default=None)
+        in_order = [n for n in long if widest is not None and E.stride(offset_of(widest), axis(n)) is E.ONE]
+        return [None, *long, *in_order][-1]
+
+    @property
     def buffer(self) -> Buffer | None:
         """The buffer whose elements, in order, are this tensor's."""
         load = self.value
@@ -50,7 +58,8 @@ class Tensor:
 class Builder:
     """With a `parent`, builds the body of a loop, for which the start of each trip is the entry."""
 
-    def __init__(self, parent: Builder | None = None) -> None:
+    def __init__(self, parent: Builder | None = None, has_vectors: bool = True) -> None:
+        self.has_vectors: bool = parent.has_vectors if parent else has_vectors
         self.extents: list[Expr] = []
         self.segments = [Segment()]
         self.results: dict[Buffer, tuple[Expr, ...]] = {}
@@ -71,6 +80,10 @@ class Builder:
     def canonical(self, expr: Expr) -> Expr:
         """`expr` in the one spelling that the checks so far allow."""
         return E.substitute(expr, self._equal) if not expr.symbols.isdisjoint(self._equal) else expr
+
+    def may_divide(self, tensor: Tensor, moved: Sequence[int]) -> bool:
+        """Whether indices along these axes may be any arithmetic. Vector loads need theirs in even steps."""
+        return not self.has_vectors or tensor.fastest_axis not in moved
 
     def known_on_entry(self, expr: Expr) -> bool:
         return expr.symbols.isdisjoint(self._late) and not self._reads_results(expr)
@@ -137,8 +150,8 @@ class Builder:
         )
 
     def store(self, buffer: Buffer, row: Expr, tensor: Tensor) -> None:
-        """Fills one row of a buffer from outside the loop."""
-        self.add("map", buffer[(row, *axes(buffer.shape[1:]))], tensor)
+        """Fills one row of a buffer."""
+        self.add("map", buffer[(row, *axes(buffer.shape[1:]))], tensor, is_piece=True)
 
     def name(self, scalar: Expr) -> Expr:
         """A symbol or constant for a scalar, which is then computed outside the kernels."""
@@ -195,9 +208,9 @@ class Builder:
         stage = replace(stage.changed(lambda root: E.substitute(root, fixed)), reduced=stage.reduced & domain.keys())
         if kind != "write" and stage.combine and not stage.reduced:
             stage = replace(stage, kind="map", combine=None, value=E.cast(_sole_term(stage), stage.out.dtype))
-        elif stage.combine == "dot" and (kind == "reduce" or E.ZERO in domain.values()):
-            stage = stage.as_plain_sum()
-        if stage.out.size is not E.ZERO:
+        elif stage.combine == "dot":
+            stage = stage.as_dot()
+        if stage.out.size is not E.ZERO and not (stage.is_piece and E.ZERO in domain.values()):
             self.segments[-1].stages.append(stage)
         return Tensor(stage.out.shape, whole(stage.out))
 

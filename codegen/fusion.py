@@ -8,7 +8,7 @@ a buffer that no other kernel reads shrinks to the part that one iteration needs
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -43,8 +43,13 @@ class _Scheduler:
     def __init__(self, stages: Sequence[Stage], bound: frozenset[Expr], last: set[Stage]) -> None:
         self.bound, self.last = bound, last
         self.position = {stage: n for n, stage in enumerate(stages)}
-        self.writer = {stage.out: stage for stage in stages}
+        self.writer = {stage.out: stage for stage in stages if not stage.is_piece}
         self.needs = {s: [self.writer[b] for b in s.reads if b in self.writer] for s in stages}
+        # Pieces never share a loop with their readers. A loop's store of its next state comes after them, unread.
+        pieces: dict[Buffer, list[Stage]] = defaultdict(list)
+        for stage in () if bound else stages:
+            self.needs[stage] += [piece for buffer in stage.reads for piece in pieces.get(buffer, ())]
+            pieces[stage.out] += [stage] * stage.is_piece
         self.readers: dict[Stage, list[Stage]] = defaultdict(list)
         for stage in stages:
             for need in self.needs[stage]:
@@ -99,7 +104,9 @@ class _Scheduler:
     def _join(self, stage: Stage, seed: Stage, group: Group) -> tuple[Expr, ...] | None:
         """The axes along which `stage` can join `group`."""
         extents = [seed.domain[var] for var in group[seed]]
-        if stage.kind in ("write", "scan", "product"):
+        if stage.kind in ("write", "scan", "product") or any(
+            need.is_piece and need in group for need in self.needs[stage]
+        ):
             return None
         if seed.kind == "product":
             fed = any(need in group for need in self.needs[stage])
@@ -158,7 +165,7 @@ def _forwarded(run: Sequence[Stage]) -> Iterator[Stage]:
     for stage in run:
         if not values.keys().isdisjoint(stage.reads):
             stage = stage.with_loads(lambda load: values.get(load.param, load))
-        if stage.kind == "map":
+        if stage.kind == "map" and not stage.is_piece:
             values[stage.out] = stage.value
         yield stage
 
@@ -233,13 +240,13 @@ def fuse(flow: Dataflow) -> Program:
     steps: list[Step] = []
     for segment in flow.segments:
         steps += segment.head
-        unwritten = {stage.out for stage in segment.stages}
+        unwritten = Counter(stage.out for stage in segment.stages)
         checks = [(check, buffers_of(check)) for check in segment.checks][::-1]
         last = _best_left_for_last(segment.stages, new_values)
         for group in _Scheduler(segment.stages, frozenset(), last).groups():
             steps.append(Nest(_loops(group)))
-            unwritten.difference_update(stage.out for stage in group)
-            while checks and unwritten.isdisjoint(checks[-1][1]):
+            unwritten.subtract(stage.out for stage in group)
+            while checks and not any(unwritten[buffer] for buffer in checks[-1][1]):
                 steps.append(checks.pop()[0])
         steps += [check for check, _ in reversed(checks)]
     users: dict[Buffer, int] = defaultdict(int)

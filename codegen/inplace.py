@@ -80,7 +80,12 @@ def reuse_storage(program: Program, updates: dict[Buffer, Buffer]) -> Program:
         while chain[-1] in continues:
             chain.append(continues[chain[-1]])
         n, first = writers.get(chain[-1], (-1, None))
-        is_safe = first is not None and pinned.isdisjoint(chain) and (last_failure < n or operand.role != "operand")
+        is_safe = (
+            first
+            and not first.is_piece
+            and pinned.isdisjoint(chain)
+            and (last_failure < n or operand.role != "operand")
+        )
         if first and is_safe and last_use.get(operand, -1) <= n and _can_overwrite(nests[n], first, operand):
             homes |= dict.fromkeys(chain, operand)
         else:

@@ -16,6 +16,7 @@ from codegen.expr import Expr
 _numbers = itertools.count()
 _WIDEST_VECTOR = 16
 _LONGEST_FLOAT32_SUM = 8192
+_FEWEST_TILED = 4  # a product with fewer rows or columns runs as ordinary loops
 MOST_ELEMENTS = 1 << 44  # far beyond any memory, and far below what overflows an offset
 
 
@@ -99,7 +100,7 @@ class Stage:
 
     A map stores each value. A reduce combines them over the `reduced` axes, and a product is a
     reduce that deserves a register tile. A scan stores the running total at each step. A write
-    changes some elements of `base`, in order; with no base the others stay undefined.
+    changes some elements of `base`, in order. A map that `is_piece` fills only part of its buffer.
     """
 
     kind: Literal["map", "reduce", "product", "scan", "write"]
@@ -110,6 +111,12 @@ class Stage:
     reduced: frozenset[Expr] = frozenset()
     base: Buffer | None = None
     origins: frozenset[Hashable] = frozenset()
+    is_piece: bool = False
+
+    @staticmethod
+    def filling(buffer: Buffer, value: Callable[[Expr], Expr]) -> Stage:
+        """A map over a whole buffer. `value` is given the element to fill."""
+        return Stage("map", whole(buffer), value(whole(buffer)), domain_of(buffer.shape))
 
     @property
     def out(self) -> Buffer:
@@ -135,6 +142,13 @@ class Stage:
                 return total * a + b
             return E.apply("fma", a, b, total) if E.is_float(total.dtype) else a * b + total
         return E.apply(self.combine, total, self.value) if self.combine else self.value
+
+    def as_dot(self) -> Stage:
+        """A sum of pairs as a product, if both operands are in memory and each is read often enough."""
+        a, b = self.value.args
+        counts = (E.product(self.domain.get(var, E.ONE) for var in x.symbols - y.symbols) for x, y in ((a, b), (b, a)))
+        tiled = a.op == b.op == "load" and min(map(E.estimate, counts)) >= _FEWEST_TILED
+        return replace(self, kind="product") if tiled and E.ZERO not in self.domain.values() else self.as_plain_sum()
 
     def as_plain_sum(self) -> Stage:
         """A product as ordinary loops. A long one sums in float64, or it would stop growing."""

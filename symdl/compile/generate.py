@@ -9,6 +9,7 @@ from dataclasses import replace
 from codegen.builder import AlwaysFails
 from codegen.cpu import routine as cpu
 from codegen.cpu.target import Cpu
+from codegen.loop_motion import move_out_of_loops
 from symdl.compile.computation import Computation
 from symdl.compile.routine import Routine, Target
 from symdl.compile.scopes import FunctionScope
@@ -33,7 +34,7 @@ def _lowered(
     conditions: Sequence[Variable],
     roots: Sequence[Variable],
 ) -> FunctionScope:
-    lowering = FunctionScope(computation, variant, has_convolutions=not isinstance(target, Cpu))
+    lowering = FunctionScope(computation, variant, on_gpu=not isinstance(target, Cpu))
     try:
         lowering.run(conditions, roots)
     except AlwaysFails:
@@ -50,7 +51,7 @@ def generate(computation: Computation, variant: Variant, target: Target) -> Rout
     plain = spell_out([*conditions, *roots])
     with _GENERATING:
         lowering = _lowered(computation, variant, target, plain[: len(conditions)], plain[len(conditions) :])
-        flow = lowering.builder.finish()
+        flow = move_out_of_loops(lowering.builder.finish())
         if isinstance(target, Cpu):
             program = cpu.schedule(flow, target)
             source, launcher, is_long = cpu.render(program, target), "", cpu.is_long(program)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codegen import expr as E
 from codegen.builder import Builder, Tensor
 from codegen.expr import Expr
 from codegen.program import WRONG_GUESS
-from codegen.stages import axes, axis, flat_offset, loads, pair, whole
+from codegen.stages import axes, axis, flat_offset, loads, offset_of, pair, whole
 from symdl import primitives as P
 from symdl.graph import Variable
 from symdl.tensor.elementwise import and_, invert, or_, switch, xor
@@ -19,7 +19,7 @@ from symdl.tensor.scalar_op import CAST
 
 _MOST_INLINED_COST = 150  # keeps each expression, and so each substitution, small
 _LONGEST_INLINED_CONCAT = 8
-_FEWEST_TILED = 4  # a product with fewer rows or columns runs as ordinary loops
+_MOST_PADDING = 8  # times as many elements; beyond that, filling and writing is less work
 
 
 def _is_cheap(tensor: Tensor) -> bool:
@@ -35,12 +35,30 @@ def _may_wrap(value: Expr) -> bool:
     return any(abs(k) >= 1 << 20 or any(atoms.count(atom) > 2 for atom in atoms) for atoms, k in terms if atoms)
 
 
+def _matching_axes(old: Sequence[Expr], new: Sequence[Expr]) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of long axes that have as many elements in one shape as in the other."""
+    ours, theirs = ([n for n, extent in enumerate(shape) if extent is not E.ONE] for shape in (old, new))
+    ends = {E.product(new[n] for n in theirs[:end]): end for end in range(1, len(theirs))}
+    start = their_start = 0
+    for end in range(1, len(ours)):
+        if (their_end := ends.get(E.product(old[n] for n in ours[:end]), 0)) > their_start:
+            yield ours[start:end], theirs[their_start:their_end]
+            start, their_start = end, their_end
+    yield ours[start:], theirs[their_start:]
+
+
+def _flat_if_simpler(load: Expr, divisions: set[Expr]) -> Expr:
+    cancels = not divisions.isdisjoint(E.walk(load.args)) and divisions.isdisjoint(E.walk([offset_of(load)]))
+    return load.param[offset_of(load)] if cancels else load
+
+
 class Lowering:
     """The primitives that are plain tensor work. `scopes` adds inputs, checks, loops and callbacks."""
 
     def __init__(self, builder: Builder, guesses: bool) -> None:
         self.builder, self.guesses = builder, guesses
         self.tensors: dict[Variable, Tensor] = {}
+        self._slices: dict[Variable, tuple[int, dict[Expr, Tensor]]] = {}  # an axis, and what is put where along it
         self.uses: Counter[Variable] = Counter()
 
     def _leaf(self, x: Variable) -> Tensor:
@@ -98,7 +116,8 @@ class Lowering:
             case P.Gather(selection):
                 return self._gather(first, selection, rest)
             case P.Scatter(selection, adds):
-                return self._scatter(self._current(first), self._current(rest[0]), selection, rest[1:], adds)
+                x, values = self._current(first), self._current(rest[0])
+                return self._as_concat(node, selection) or self._scatter(x, values, selection, rest[1:], adds)
             case P.Concat(n):
                 return self._concat([self._current(part) for part in node.inputs], n)
             case P.Iota():
@@ -178,21 +197,25 @@ class Lowering:
         return self._reduced(node, "reduce", shape, terms, "add", range(node.ndim, len(both)))
 
     def _reshape(self, x: Tensor, shape: tuple[Expr, ...]) -> Tensor:
-        """Splitting axes is index arithmetic. Merging them needs the elements in order in memory."""
-        new = [(n, i) for n, i in zip(shape, axes(shape)) if n is not E.ONE]
-        index = []
-        for old in x.shape:
-            size, place = E.ONE, E.ZERO
-            while size is not old and new:
-                n, i = new.pop(0)
-                size, place = size * n, place * n + i
-            if size is old:
-                index.append(place)
-        if len(index) == len(x.shape) and not new:
-            return Tensor(shape, x.at(index))
+        """Splitting axes is index arithmetic. Merging them takes divisions, unless they lie in order in memory."""
         if x.value.symbols.isdisjoint(map(axis, range(len(x.shape)))):
             return Tensor(shape, x.value)
-        return Tensor(shape, self.builder.in_memory(x)[flat_offset(shape, axes(shape))])
+        index, merged = [E.ZERO] * len(x.shape), []
+        for old, new in _matching_axes(x.shape, shape):
+            place = flat_offset([shape[n] for n in new], [axis(n) for n in new])
+            for n in reversed(old[1:]):
+                outer = E.apply("quot", place, E.maximum(x.shape[n], 1))
+                place, index[n] = outer, place - outer * E.grouped(x.shape[n])
+            for n in old[:1]:
+                index[n] = place
+            merged += old * (len(old) > 1)
+        value = x.at(index)
+        if merged:
+            divisions = {e for e in E.walk(index) if e.op == "quot"}
+            value = E.rewrite(value, lambda e: _flat_if_simpler(e, divisions) if e.op == "load" else e)
+            if not divisions.isdisjoint(E.walk([value])) and not self.builder.may_divide(x, merged):
+                value = self.builder.in_memory(x)[flat_offset(shape, axes(shape))]
+        return Tensor(shape, value)
 
     def _contract(self, node: Variable, op: P.Contract) -> Tensor:
         sides = list(zip(node.inputs, (op.left, op.right)))
@@ -205,16 +228,8 @@ class Lowering:
             reused = any(lengths[name] is not E.ONE for name in labels if name not in names)
             return (self._repeated(x) if reused else self._current(x)).at([index[name] for name in names])
 
-        def own_count(mine: Expr, theirs: Expr) -> int:
-            own = mine.symbols - theirs.symbols
-            return E.estimate(E.product(lengths[name] for name in op.out if index[name] in own))
-
-        a, b = (factor(*side) for side in sides)
-        tiled = a.op == b.op == "load" and min(own_count(a, b), own_count(b, a)) >= _FEWEST_TILED
-        terms = Tensor(shape, pair(a, b))
-        return self._reduced(
-            node, "product" if tiled else "reduce", shape[: node.ndim], terms, "dot", range(node.ndim, len(shape))
-        )
+        terms = Tensor(shape, pair(*(factor(*side) for side in sides)))
+        return self._reduced(node, "product", shape[: node.ndim], terms, "dot", range(node.ndim, len(shape)))
 
     def _select(
         self, x_shape: Sequence[Expr], selection: P.Selection, parameters: Sequence[Variable]
@@ -246,6 +261,48 @@ class Lowering:
             x = self._repeated(source)
         return Tensor(shape, x.at(index))
 
+    def _as_concat(self, node: Variable, selection: P.Selection) -> Tensor | None:
+        """Slices that are put into zeros side by side until they fill them, as the gradients of slices are."""
+        base, values, *parameters = node.inputs
+        x = self._current(base)
+        shape, index = self._select(x.shape, selection, parameters)
+        cut = [
+            n
+            for n, (own, i) in enumerate(zip(axes(x.shape), index))
+            if own is not i or shape[n:][:1] != x.shape[n:][:1]
+        ]
+        if (
+            "array" in selection.axes
+            or len(cut) != 1
+            or not (start := index[cut[0]] - axes(shape)[cut[0]]).symbols.isdisjoint(axes(shape))
+        ):
+            return None
+        joined, parts = (cut[0], {}) if E.static(x.value) == 0 else self._slices.get(base, (-1, {}))
+        if joined != cut[0] or start in parts or len(parts) > _LONGEST_INLINED_CONCAT:
+            return None
+        parts = parts | {start: replace(self._current(values), shape=shape)}
+        self._slices[node], in_order, end = (joined, parts), list[Tensor](), E.ZERO
+        while end in parts and len(in_order) < len(parts) and parts[end].shape[joined] is not E.ZERO:
+            in_order.append(parts[end])
+            end = end + parts[end].shape[joined]
+        return self._concat(in_order, joined) if len(in_order) == len(parts) and end is x.shape[joined] else None
+
+    def _padded(self, x: Tensor, values: Tensor, index: Sequence[Expr], adds: bool) -> Tensor | None:
+        """Values put at even steps into a constant. A comparison tells each element whether it has one."""
+        place, hit = list(axes(x.shape)), E.TRUE
+        moved = [n for n, i in enumerate(index) if i is not place[n] or values.shape[n] is not x.shape[n]]
+        if not self.builder.may_divide(values, moved) or E.estimate(x.size) > _MOST_PADDING * E.estimate(values.size):
+            return None
+        for n in moved:
+            start = E.substitute(index[n], {axis(n): E.ZERO})
+            step = E.substitute(index[n], {axis(n): E.ONE}) - start if axis(n) in index[n].symbols else E.ONE
+            if not (E.at_most(E.ONE, step) and E.at_most(E.ONE, values.shape[n]) and start.is_size):
+                return None
+            nearest = E.minimum(E.maximum(place[n] - start, 0) // step, values.shape[n] - 1)
+            place[n], hit = nearest, hit & E.apply("eq", start + nearest * step, place[n])
+        value = values.at(place)
+        return Tensor(x.shape, E.select(hit, x.value + value if adds else value, x.value))
+
     def _scatter(
         self, x: Tensor, values: Tensor, selection: P.Selection, parameters: Sequence[Variable], adds: bool
     ) -> Tensor:
@@ -261,8 +318,10 @@ class Lowering:
                 hit = hit & E.apply("eq", i, E.substitute(wanted, back))
             value = E.substitute(values.value, back)
             return Tensor(x.shape, E.select(hit, x.value + value if adds else value, x.value))
-        base = self.builder.in_memory(x)
         values = replace(values, shape=shape)
+        if x.value.op == "const" and "array" not in selection.axes and (padded := self._padded(x, values, index, adds)):
+            return padded
+        base = self.builder.in_memory(x)
         if any(load.param is base for load in loads([values.value])):
             values = Tensor(shape, whole(self.builder.copy(values)))  # or the base could not be overwritten
         out = self.builder.temporary(base.dtype, x.shape)
@@ -278,10 +337,8 @@ class Lowering:
             for part, start in zip(parts[:-1], starts):
                 value = E.select(E.apply("eq", axis(joined), start), part.value, value)
             return Tensor(shape, value)
-        base = None
+        out = self.builder.temporary(parts[0].value.dtype, shape)
         for part, start in zip(parts, starts):
-            out = self.builder.temporary(part.value.dtype, shape)
             index = [i + start if n == joined else i for n, i in enumerate(axes(part.shape))]
-            self.builder.add("write", out[index], part, base=base)
-            base = out
+            self.builder.add("map", out[index], part, is_piece=True)
         return Tensor(shape, whole(out))

@@ -22,8 +22,8 @@ from symdl.shapes import needing_no_tensor
 _LIBRARY_TERMS = 1 << 24  # a convolution with fewer multiplications is generated, and fused
 
 
-def _needed(op: P.Loop, wanted: set[int]) -> tuple[list[int], list[Variable]]:
-    """The carried values that the wanted results depend on, and all that a trip must compute."""
+def _live_carries(op: P.Loop, wanted: set[int]) -> list[int]:
+    """The carried values that the wanted results depend on."""
     body, count = op.body, op.carries
     old = op.split(body.parameters)[1]
     live = {(n - 1) % count for n in wanted if 1 <= n <= 2 * count}
@@ -38,7 +38,11 @@ def _needed(op: P.Loop, wanted: set[int]) -> tuple[list[int], list[Variable]]:
                 pending.append(body.results[old.index(x)])
             elif not (isinstance(x.op, P.Size) and x.inputs[0].op is None):
                 pending += x.inputs
-    return sorted(live), always
+    return sorted(live)
+
+
+def _row(buffer: Buffer, number: Expr) -> Tensor:
+    return Tensor(buffer.shape[1:], buffer[(number, *axes(buffer.shape[1:]))])
 
 
 def _transposed(x: Tensor, order: Sequence[int]) -> Tensor:
@@ -59,6 +63,7 @@ class Scope(Lowering):
         checks = list(checks)
         order = toposort([*(condition for *_, condition in checks), *roots])
         self.uses.update(roots)
+        self.returned = {(x.inputs[0], x.op.index) for x in roots if isinstance(x.op, P.Item)}
         for node in reversed(order):
             passes_on = isinstance(node.op, P.View) and not isinstance(node.op, P.Gather)
             for x in () if isinstance(node.op, P.Size) else set(node.inputs):
@@ -93,7 +98,7 @@ class Scope(Lowering):
         return Tensor(buffer.shape, self.builder.name(whole(buffer)) if is_counter else whole(buffer))
 
     def _contract(self, node: Variable, op: P.Contract) -> Tensor:
-        found = as_convolution(node, op) if self.function.has_convolutions and E.is_float(node.dtype) else None
+        found = as_convolution(node, op) if self.function.on_gpu and E.is_float(node.dtype) else None
         if found is None:
             return super()._contract(node, op)
         images, second = self._current(found.images), _transposed(self._current(found.second), found.second_axes)
@@ -125,7 +130,7 @@ class Scope(Lowering):
         builder, body, wanted = self.builder, op.body, self.wanted[node]
         count = self._extent(node.inputs[0])
         (sequences, initial, constants), (rows, old, held) = op.split(node.inputs[1:]), op.split(body.parameters)
-        live, always = _needed(op, wanted)
+        live = _live_carries(op, wanted)
         trip = E.symbol("trip", hint=0)
 
         given = {parameter: self._repeated(x) for parameter, x in zip(held, constants)}
@@ -133,45 +138,60 @@ class Scope(Lowering):
             sequence = self._repeated(x)
             given[row] = Tensor(sequence.shape[1:], sequence.at([trip, *axes(sequence.shape[1:])]))
         starts = [self._current(x) for x in initial]
-        carried = {n: builder.copy(starts[n]) for n in live}
-        given |= {
-            x: Tensor(starts[n].shape, whole(carried[n]) if n in live else starts[n].value) for n, x in enumerate(old)
-        }
         shapes = [x.shape for x in starts] + [
             tuple(self._extent(node.inputs[n]) for n in own) for own in op.row_extents
         ]
-        stacks = {
-            n: builder.temporary(body.results[n].dtype, (count, *shape))
-            for n, shape in enumerate(shapes)
-            if 1 + op.carries + n in wanted
+        stacked = [n for n in range(len(shapes)) if 1 + op.carries + n in wanted]
+        # A value whose history or output is wanted goes from row to row of one buffer, and needs no copies.
+        follows = {
+            n: state
+            for state in live
+            for n in stacked
+            if n == state or (n >= op.carries and body.results[n] is body.results[state])
+            if (node, 1 + op.carries + n) not in self.returned  # which needs a buffer of its own
         }
+        states = {n: builder.temporary(old[n].dtype, (count + 1, *shapes[n])) for n in sorted(set(follows.values()))}
+        for n, buffer in states.items():
+            builder.store(buffer, E.ZERO, starts[n])
+        carried = {n: builder.copy(starts[n]) for n in live if n not in states}
+        stacks = {n: builder.temporary(body.results[n].dtype, (count, *shapes[n])) for n in stacked if n not in follows}
+        given |= dict(zip(old, starts)) | {old[n]: _row(buffer, trip) for n, buffer in states.items()}
+        given |= {old[n]: Tensor(shapes[n], whole(buffer)) for n, buffer in carried.items()}
 
         inner = Scope(Builder(builder), guesses=False)
         inner.function, inner.tensors, stop = self.function, given, None
         try:
             checks = ((FAILED_IN_LOOP, *pair) for pair in zip(body.checks, body.conditions))
-            results = inner.lower(checks, [*(body.results[n] for n in live), *always])
-            made = iter(results[len(live) :])
-            for n, stack in stacks.items():
-                inner.builder.store(stack, trip, inner._current(old[n]) if n < op.carries else next(made))
-            stop = next(made, None)
+            outputs = {n: old[n] if n < op.carries else body.results[n] for n in stacks}
+            results = inner.lower(
+                checks, [*(body.results[n] for n in live), *outputs.values(), *body.results[-1:] * op.stops]
+            )
+            for stack, made in zip(stacks.values(), results[len(live) :]):
+                inner.builder.store(stack, trip, made)
+            stop = results[-1] if op.stops else None
             for n, new in zip(live, results):
-                inner.builder.update(carried[n], new)
+                if n in states:
+                    inner.builder.store(states[n], trip + 1, new)
+                else:
+                    inner.builder.update(carried[n], new)
         except AlwaysFails:  # which is no error unless the loop makes a trip
             inner.builder, stop = Builder(builder), None
             inner.builder.segments[0].head.append(Require(E.FALSE, FAILED_IN_LOOP))
         trips = builder.repeat(trip, count, inner.builder, stop)
 
         found = {0: Tensor((), trips)} | {1 + n: Tensor(buffer.shape, whole(buffer)) for n, buffer in carried.items()}
-        return found | {
-            1 + op.carries + n: Tensor((trips, *stack.shape[1:]), whole(stack)) for n, stack in stacks.items()
-        }
+        found |= {1 + n: _row(buffer, trips) for n, buffer in states.items()}
+        for n in stacked:
+            buffer = stacks.get(n) or states[follows[n]]
+            first, *rest = axes(shape := (trips, *buffer.shape[1:]))
+            found[1 + op.carries + n] = Tensor(shape, buffer[(first + int(n in follows and n >= op.carries), *rest)])
+        return found
 
 
 class FunctionScope(Scope):
-    def __init__(self, computation: Computation, variant: Variant, has_convolutions: bool) -> None:
-        super().__init__(Builder(), variant.guesses)
-        self.function, self.computation, self.has_convolutions = self, computation, has_convolutions
+    def __init__(self, computation: Computation, variant: Variant, on_gpu: bool) -> None:
+        super().__init__(Builder(has_vectors=not on_gpu), variant.guesses)
+        self.function, self.computation, self.on_gpu = self, computation, on_gpu
         symbols = [self.builder.extent(hint) for hint in variant.hints]
         self.leaf_shapes: dict[Variable, Sequence[Expr]] = {
             leaf: [E.const(n) if n >= 0 else symbols[~n] for n in shape]
