@@ -31,8 +31,8 @@ def burst(step, arguments, calls):
         result.block_until_ready()
     elif getattr(result, "is_cuda", False):
         sys.modules["torch"].cuda.synchronize()
-    elif hasattr(result, "expose"):  # symdl's device array, which waits for all that is queued
-        result.expose()
+    elif hasattr(result, "is_exposed"):
+        result.device.finish()
     return (time.perf_counter() - start) / calls
 
 

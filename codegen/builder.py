@@ -138,17 +138,6 @@ class Builder:
         )
         return trips
 
-    def correlate(
-        self, for_filters: bool, images: Tensor, second: Tensor, sizes: Sequence[Expr], shape: Sequence[Expr]
-    ) -> Tensor:
-        """A convolution that the target's library runs. `codegen.cuda.cudnn` describes the `sizes`."""
-        out = self.temporary(images.value.dtype, shape)
-        self._claimed.add(out)  # a library cannot test for failure, so it never gets to write a shared variable
-        operands = (self.in_memory(x)[E.ZERO] for x in (images, second))
-        return self.add(
-            "write", out[E.ZERO], Tensor((), E.intern("correlate", out.dtype, (*operands, *sizes), for_filters))
-        )
-
     def store(self, buffer: Buffer, row: Expr, tensor: Tensor) -> None:
         """Fills one row of a buffer."""
         self.add("map", buffer[(row, *axes(buffer.shape[1:]))], tensor, is_piece=True)

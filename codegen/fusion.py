@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from codegen import expr as E
@@ -23,6 +23,8 @@ _MOST_SIBLINGS = 32
 
 # For each member of a group, the axes of its own that the group's shared loops run over.
 Group = dict[Stage, tuple[Expr, ...]]
+# Whether a target gains if a stage joins a kernel's group, along these axes.
+Welcome = Callable[[Stage, tuple[Expr, ...], Group], bool]
 
 
 def memory_order(stage: Stage, free: Sequence[Expr]) -> list[Expr]:
@@ -40,8 +42,10 @@ def memory_order(stage: Stage, free: Sequence[Expr]) -> list[Expr]:
 class _Scheduler:
     """Splits stages into groups that share their next loop, in an order that their data allows."""
 
-    def __init__(self, stages: Sequence[Stage], bound: frozenset[Expr], last: set[Stage]) -> None:
-        self.bound, self.last = bound, last
+    def __init__(
+        self, stages: Sequence[Stage], bound: frozenset[Expr], last: set[Stage], welcomes: Welcome | None = None
+    ) -> None:
+        self.bound, self.last, self.welcomes = bound, last, welcomes
         self.position = {stage: n for n, stage in enumerate(stages)}
         self.writer = {stage.out: stage for stage in stages if not stage.is_piece}
         self.needs = {s: [self.writer[b] for b in s.reads if b in self.writer] for s in stages}
@@ -115,7 +119,7 @@ class _Scheduler:
             options = self.next_loops(stage)
         for own in options:
             if [stage.domain[var] for var in own] == extents and self._fits(stage, own, group):
-                return own
+                return own if self.welcomes is None or self.welcomes(stage, own, group) else None
         return None
 
     def _grow(self, seed: Stage, own: tuple[Expr, ...]) -> Group:
@@ -235,7 +239,7 @@ def _best_left_for_last(stages: Sequence[Stage], new_values: set[Buffer]) -> set
     return last
 
 
-def fuse(flow: Dataflow) -> Program:
+def fuse(flow: Dataflow, welcomes: Welcome | None = None) -> Program:
     new_values = set(flow.updates.values())
     steps: list[Step] = []
     for segment in flow.segments:
@@ -243,7 +247,7 @@ def fuse(flow: Dataflow) -> Program:
         unwritten = Counter(stage.out for stage in segment.stages)
         checks = [(check, buffers_of(check)) for check in segment.checks][::-1]
         last = _best_left_for_last(segment.stages, new_values)
-        for group in _Scheduler(segment.stages, frozenset(), last).groups():
+        for group in _Scheduler(segment.stages, frozenset(), last, welcomes).groups():
             steps.append(Nest(_loops(group)))
             unwritten.subtract(stage.out for stage in group)
             while checks and not any(unwritten[buffer] for buffer in checks[-1][1]):

@@ -56,13 +56,15 @@ class _Slots:
         return slot
 
 
-def _allocate(births: list[list[Buffer]], deaths: list[list[Buffer]]) -> list[Step]:
+def _allocate(births: list[list[Buffer]], deaths: list[list[Buffer]], fewest_shared_bytes: int) -> list[Step]:
     """The steps that provide the buffers first used in one stretch of a program."""
     slots = _Slots()
     slot_of: dict[Buffer, int] = {}
     for born, dead in zip(births, deaths):
         slot_of |= {buffer: slots.take(buffer.nbytes) for buffer in born if buffer.role == "temporary"}
-        slots.free += [slot_of[buffer] for buffer in dead if buffer in slot_of]
+        slots.free += [
+            slot_of[buffer] for buffer in dead if buffer in slot_of and E.estimate(buffer.nbytes) >= fewest_shared_bytes
+        ]
     buffers = [buffer for born in births for buffer in born]
     steps: list[Step] = list(_size_checks(buffers))
     ends = [E.ZERO]
@@ -76,7 +78,7 @@ def _allocate(births: list[list[Buffer]], deaths: list[list[Buffer]]) -> list[St
     return [*steps, Allocate(results, ends[-1], offsets)] if buffers else []
 
 
-def plan_memory(program: Program) -> Program:
+def plan_memory(program: Program, fewest_shared_bytes: int = 0) -> Program:
     """Allocates before the first kernel, and again wherever data has settled more extents."""
     steps = program.steps
     first: dict[Buffer, int] = {}
@@ -106,5 +108,8 @@ def plan_memory(program: Program) -> Program:
     planned = list(steps[: starts[0]])
     for start, stop in zip(starts, [*starts[1:], len(steps) + 1]):
         span = range(start, stop)
-        planned += [*_allocate([births[n] for n in span], [deaths[n] for n in span]), *steps[start:stop]]
+        planned += [
+            *_allocate([births[n] for n in span], [deaths[n] for n in span], fewest_shared_bytes),
+            *steps[start:stop],
+        ]
     return replace(program, steps=planned)

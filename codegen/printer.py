@@ -288,6 +288,9 @@ class Printer:
     def loop_prefix(self, loop: For) -> str:
         return ""
 
+    def counter_type(self, loop: For) -> str:
+        return "i64"
+
     def loop(self, loop: For) -> None:
         with self.counting(loop, loop.var, loop.step):
             self.statements(loop.body)
@@ -296,6 +299,8 @@ class Printer:
     def counting(self, loop: For, var: Expr, step: Expr) -> Iterator[None]:
         i = self.fresh("k")
         start, stop, by = map(self.value, (loop.start, loop.stop, step))
-        with self.block(f"{self.loop_prefix(loop)}for (i64 {i} = {start}; {i} < {stop}; {i} += {by})"):
+        with self.block(
+            f"{self.loop_prefix(loop)}for ({self.counter_type(loop)} {i} = {start}; {i} < {stop}; {i} += {by})"
+        ):
             self.bind(var, Value((i,), E.INDEX), self.depth)
             yield

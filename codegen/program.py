@@ -90,6 +90,7 @@ class Lambda:
     parameters: Sequence[Expr]
     body: Sequence[Statement]
     result: Expr | None = None
+    limits: Sequence[Expr] = ()  # what each of the first parameters stays below
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,7 @@ class Kernel:
     chunks: Expr = E.ONE
     work: Expr = E.ZERO  # roughly, in processor cycles
     origins: frozenset[Hashable] = frozenset()
+    needs_all_registers: bool = False  # on a GPU, so that only one block fits a multiprocessor
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+_NOT_READY = 600  # CUDA_ERROR_NOT_READY
 _DEFAULT_STREAM = 1  # CU_STREAM_LEGACY
 
 
@@ -78,7 +79,7 @@ class Device:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         with self:
             self.stream = driver.Stream()  # ordered with the default stream, which other libraries use
-            self.stream_handle = self.bindings.CUstream(self.stream.handle)
+            self._handles = self.bindings.CUcontext(self._context.handle), self.bindings.CUstream(self.stream.handle)
             self.capture_stream = driver.Stream(_NON_BLOCKING)
             self._pool, self._pinned_pool = driver.DeviceMemoryPool(), driver.PageLockedMemoryPool()
 
@@ -94,6 +95,24 @@ class Device:
         finally:
             self._context.pop()
             self.lock.release()
+
+    def on_stream(self, function: Callable[..., tuple[Any]], *arguments: Any) -> bool:
+        """Calls the driver with the stream as its last argument, at a tenth of the cost of entering through PyCUDA.
+
+        False if it answers that the stream is still busy.
+        """
+        cuda, (context, stream) = self.bindings, self._handles
+        try:
+            cuda.cuCtxPushCurrent(context)
+            answer = function(*arguments, stream)
+        finally:
+            cuda.cuCtxPopCurrent()
+        if answer[0] and answer[0] != _NOT_READY:
+            checked(answer)
+        return not answer[0]
+
+    def finish(self) -> None:
+        self.on_stream(self.bindings.cuStreamSynchronize)
 
     def collect(self) -> None:
         while self.dead:
@@ -187,8 +206,8 @@ class DeviceArray:
         self.is_exposed = is_exposed
 
     def expose(self) -> None:
-        with self.device:
-            self.device.stream.synchronize()
+        with self.device.lock:
+            self.device.finish()
             self.is_exposed = True
 
     @property

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from codegen.cuda.cudnn import dnn_of
 from codegen.cuda.device import Device, DeviceError, Resource, checked
 from codegen.cuda.libraries import blas_of
 from cuda_kernels import BLOCK
@@ -17,7 +16,7 @@ _SET_DEPENDENCIES = 1
 
 
 class Launcher:
-    """What a generated stretch calls. With no stream, it only prepares the libraries."""
+    """What a generated stretch calls. With no stream, it only prepares cuBLAS."""
 
     def __init__(self, device: Device, module: Any, stream: Any, tf32: bool) -> None:
         self.device, self.module, self.stream, self.tf32 = device, module, stream, tf32
@@ -33,9 +32,6 @@ class Launcher:
 
     def gemm(self, *arguments: Any) -> None:
         blas_of(self.device).gemm(self.stream and self.stream.handle, self.tf32, *arguments)
-
-    def correlate(self, *arguments: Any) -> None:
-        dnn_of(self.device).correlate(self.stream and self.stream.handle, self.tf32, *arguments)
 
 
 class _Recorder(Launcher):

@@ -52,23 +52,18 @@ def compile_cubin(source: str, architecture: str, options: Sequence[str] = ()) -
         nvrtc.nvrtcDestroyProgram(program)
 
 
-class Library:
-    """A library's handle, with a workspace of its own so that its calls allocate nothing and can be captured."""
+class Blas:
+    """A handle with a workspace of its own, so that its calls allocate nothing and can be captured."""
 
-    def __init__(self, device: Device, name: str, create: str, workspace_bytes: int) -> None:
-        self.device, self.library, self.handle = device, _library(name), ctypes.c_void_p()
-        self._memory = device.allocate(workspace_bytes)
-        self.workspace = ctypes.c_void_p(int(self._memory.held)), ctypes.c_size_t(workspace_bytes)
-        self.call(create, ctypes.byref(self.handle))
+    def __init__(self, device: Device) -> None:
+        self.library, self.handle = _library("cublas"), ctypes.c_void_p()
+        self._memory = device.allocate(_WORKSPACE_BYTES)
+        self.workspace = ctypes.c_void_p(int(self._memory.held)), ctypes.c_size_t(_WORKSPACE_BYTES)
+        self.call("cublasCreate_v2", ctypes.byref(self.handle))
 
     def call(self, name: str, *arguments: Any) -> None:
         if status := getattr(self.library, name)(*arguments):
             raise DeviceError(f"{name} failed with status {status}")
-
-
-class Blas(Library):
-    def __init__(self, device: Device) -> None:
-        super().__init__(device, "cublas", "cublasCreate_v2", _WORKSPACE_BYTES)
 
     def gemm(
         self,

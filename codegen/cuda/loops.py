@@ -22,16 +22,19 @@ from cuda_kernels import BLOCK
 
 THREAD = E.symbol("thread")  # within its block; CHUNK is the block
 
-_MOST_BLOCKS = 4096  # enough to fill any device; threads loop over what is left
+MOST_BLOCKS = 1 << 20  # threads loop over what is left
+_MOST_BLOCKS_WITH_SCRATCH = 2048
+_QUICK_THREADS = 1 << 15  # up to this many, more threads make a small kernel end sooner
 _BUSY_THREADS = 1 << 18
-_STEPS_WORTH_A_PART = 32  # fewer steps in a thread do not pay for a second pass
+_STEPS_WORTH_A_PART = 16  # fewer steps in a thread do not pay for a second pass
 _FEWEST_WIDE_ROWS = 1 << 14  # below this, more threads beat wider accesses
+_LONG_LOOP = 1024
 _PRIVATE_BYTES = 256
 _SHARED_BYTES = 24 << 10
 
 
-def count_blocks(threads: Expr) -> Expr:
-    return E.maximum(E.minimum(E.ceil_div(threads, BLOCK), _MOST_BLOCKS), 1)
+def count_blocks(threads: Expr, most: int = MOST_BLOCKS) -> Expr:
+    return E.maximum(E.minimum(E.ceil_div(threads, BLOCK), most), 1)
 
 
 def count_trips(loops: Sequence[Loop]) -> Expr:
@@ -59,12 +62,18 @@ def _renested(loops: Sequence[Loop], body: Body) -> Body:
 
 def _is_contiguous(loop: Loop) -> bool:
     """Whether neighbouring iterations touch neighbouring elements of the largest arrays."""
+
+    def first_step(access: Expr) -> Expr:
+        first, second = (E.substitute(access.args[0], {loop.var: i}) for i in (E.ZERO, E.ONE))
+        return second - first
+
     accesses = [(access, path) for stage, path in leaves([loop]) for access in (stage.target, *stage.loads)]
-    return any(
-        E.stride(access.args[0], loop.var) is E.ONE and all(inner.var in access.symbols for inner in path)
-        for access, path in accesses
-        if access.param.role != "local"
-    )
+    sizes = {
+        x: E.estimate(x.param.size)
+        for x, path in accesses
+        if x.param.role != "local" and all(inner.var in x.symbols for inner in path)
+    }
+    return any(2 * size >= max(sizes.values()) and first_step(x) is E.ONE for x, size in sizes.items())
 
 
 def _inner_loops(body: Body) -> list[Loop]:
@@ -72,7 +81,12 @@ def _inner_loops(body: Body) -> list[Loop]:
 
 
 def _steps(body: Body) -> int:
-    return sum(E.estimate(item.extent) * _steps(item.body) if isinstance(item, Loop) else 1 for item in runs(body))
+    return sum(
+        E.estimate(item.extent) * _steps(item.body)
+        if isinstance(item, Loop)
+        else 1 + min(sum(stage.value.cost for stage in item) // 8, 3)
+        for item in runs(body)
+    )
 
 
 def _kept_loops_first(body: Body) -> Body:
@@ -84,8 +98,13 @@ def _kept_loops_first(body: Body) -> Body:
         return body
     flags = summed.pop()
     kept = [loop for loop, flag in zip(chain, flags) if not flag]
-    rest = sorted((loop for loop in chain if loop not in kept), key=lambda loop: -E.estimate(loop.extent))
-    return _renested(kept + rest, stages)
+    rest = [loop for loop in chain if loop not in kept]
+    if len(rest) > 1 and all(loop.extent.op == "const" for loop in rest[1:]) and rest[-1].extent.param < _LONG_LOOP:
+        one = Loop(E.symbol("k"), count_trips(rest), (), chain[-1].locals)  # or most lanes would have nothing to do
+        place = unflattened(one.var, rest)
+        stages = [stage.changed(lambda root: E.substitute(root, place)) for stage in stages]
+        stages, rest = [replace(s, reduced=frozenset({one.var})) if s.reduced else s for s in stages], [one]
+    return _renested(kept + sorted(rest, key=lambda loop: -E.estimate(loop.extent)), stages)
 
 
 def _rows_of(body: Body) -> tuple[list[Loop], Body]:
@@ -105,6 +124,7 @@ class _GroupTiler(Tiler):
         self.group, self.groups, self.read = group, groups, read
         self.lane = THREAD % group
         self.shared: list[Buffer] = []
+        self.has_scratch = False
 
     def choose(self, body: Body) -> float:
         best = 0.0
@@ -130,6 +150,7 @@ class _GroupTiler(Tiler):
         if not private and E.at_most(room * (BLOCK // owners) + taken, E.const(_SHARED_BYTES)):
             self.shared.append(Buffer("uint8", (room * (BLOCK // owners),), "shared"))
             return Declare(buffer, self.shared[-1][THREAD // owners * room])
+        self.has_scratch = True
         scratch = Buffer("uint8", (self.groups * (self.group // owners), room))
         return Declare(buffer, scratch[(CHUNK * BLOCK + THREAD) // owners * room])
 
@@ -160,17 +181,22 @@ class _GroupTiler(Tiler):
         return self._fenced([For(loop.var, self.lane, loop.extent, trip, step=E.const(self.group))], body)
 
 
-def _choose_group(rows: Sequence[Loop], inner: Body, can_split: bool) -> int:
+def _choose_group(rows: Sequence[Loop], inner: Body, can_split: bool, in_one_block: bool) -> int:
     loops = [loop for loop in _inner_loops(inner) if has_independent_trips(loop)]
     longest = max((E.estimate(loop.extent) for loop in loops), default=0)
-    count = E.estimate(count_trips(rows))
+    count = max(E.estimate(count_trips(rows)), 1)
     reads_along_rows = bool(rows) and not any(_is_contiguous(loop) and E.estimate(loop.extent) >= 8 for loop in loops)
-    has_enough_threads = can_split or count >= _FEWEST_WIDE_ROWS or _steps(inner) <= 4 * _STEPS_WORTH_A_PART
-    if longest <= 4 or (reads_along_rows and count >= 32 and has_enough_threads):
+    if longest <= 4 or (reads_along_rows and count >= 32 and can_split and count * longest > 4 * _QUICK_THREADS):
         return 1
-    if longest >= 2048 or (longest >= 256 and count < 1024):
-        return BLOCK
-    return min(32, 1 << (longest - 1).bit_length() - 1)
+    spare = 1 << max((BLOCK if in_one_block else _QUICK_THREADS) // count, 1).bit_length() - 1
+    covering = 1 << (longest - 1).bit_length()
+    if reads_along_rows or in_one_block:
+        group = min(spare, covering // 2)
+    elif longest >= 2048 or (longest >= 256 and count < 1024):
+        group = BLOCK
+    else:
+        group = covering if spare >= covering else covering // 2
+    return BLOCK if group >= BLOCK and (longest >= 2048 or count < 1024) else min(group, 32)
 
 
 def _split(rows: Sequence[Loop], loop: Loop, group: int, trusts_hints: bool) -> tuple[Body, list[Body]] | None:
@@ -193,13 +219,14 @@ def _split(rows: Sequence[Loop], loop: Loop, group: int, trusts_hints: bool) -> 
     return _renested([Loop(part, parts, ()), *rows], [stretch]), second_passes
 
 
-def tile_loops(body: Body, is_second_pass: bool = False) -> list[Kernel]:
+def tile_loops(body: Body, is_second_pass: bool = False, in_one_block: bool = False) -> list[Kernel]:
     body, second_passes = _kept_loops_first(body), list[Body]()
     rows, inner = _rows_of(body)
     only = inner[0] if len(inner) == 1 and isinstance(inner[0], Loop) and has_independent_trips(inner[0]) else None
-    group = _choose_group(rows, inner, can_split=only is not None)
+    group = _choose_group(rows, inner, only is not None, in_one_block)
     if (
         only is not None
+        and not in_one_block
         and not (rows and rows[-1].locals)
         and (cut := _split(rows, only, group, trusts_hints=is_second_pass))
     ):
@@ -208,13 +235,16 @@ def tile_loops(body: Body, is_second_pass: bool = False) -> list[Kernel]:
 
     count = count_trips(rows)
     read = {buffer for stage, _ in leaves(body) for buffer in (*stage.reads, *[stage.out] * (stage.kind == "write"))}
-    tiler = _GroupTiler(group, E.minimum(count, count_blocks(count * group) * (BLOCK // group)), read)
+    tiler = _GroupTiler(
+        group, E.minimum(count, count_blocks(count * group, _MOST_BLOCKS_WITH_SCRATCH) * (BLOCK // group)), read
+    )
     tiler.choose(inner)
     statements: Sequence[Statement] = tiler.iteration(rows[-1], 1) if rows else tiler.statements(inner)
     if rows and group == 1 and E.estimate(count) >= _FEWEST_WIDE_ROWS:
         rows[-1], statements = widened(rows[-1], statements)
     count, row = count_trips(rows), E.symbol("row")
-    blocks = count_blocks(count * group)
+    most = 1 if in_one_block else _MOST_BLOCKS_WITH_SCRATCH if tiler.has_scratch else MOST_BLOCKS
+    blocks = count_blocks(count * group, most)
     first = (CHUNK * BLOCK + THREAD) // group
     each_row = For(row, first, count, [*lets(row, rows), *statements], step=blocks * (BLOCK // group))
     kernel = Kernel([*map(Declare, tiler.shared), each_row], blocks)

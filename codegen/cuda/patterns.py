@@ -27,7 +27,9 @@ def over(
     """A function of one flat index for each group of loops, and perhaps of a `value`."""
     numbers = [E.symbol("number") for _ in groups]
     indices = [let for number, loops in zip(numbers, groups) for let in lets(number, loops)]
-    return Lambda(numbers if value is None else [*numbers, value], [*indices, *body], result)
+    return Lambda(
+        numbers if value is None else [*numbers, value], [*indices, *body], result, [*map(count_trips, groups)]
+    )
 
 
 def combining(name: str, dtype: str) -> Lambda:

@@ -9,6 +9,7 @@ from typing import Any
 
 from codegen import expr as E
 from codegen.cuda.patterns import combining
+from codegen.cuda.spans import ANY, Span, fits_32_bits, span_of
 from codegen.expr import Expr
 from codegen.printer import Printer, Value, ctype
 from codegen.program import Address, Call, For, Lambda, expressions, flat_statements
@@ -28,12 +29,43 @@ _LIGHT_BODY = 24
 
 
 def _cost(loop: For) -> int:
-    return sum(expr.own_cost for expr in E.walk(expressions(loop.body)))
+    """Of one trip, with the loops inside it unrolled."""
+    inner = math.prod(E.estimate(s.stop) for s in flat_statements(loop.body) if isinstance(s, For))
+    return inner * sum(3 if expr.op == "quot" else expr.own_cost for expr in E.walk(expressions(loop.body)))
 
 
 class CudaPrinter(Printer):
     inline = "static __device__ __forceinline__"
     libm_prefix = ""
+
+    def __init__(self, helpers: dict[str, str]) -> None:
+        super().__init__(helpers)
+        self.spans: dict[Expr, Span] = {}  # a device has no 64-bit integer unit, so indices are 32 bits where they fit
+
+    def span(self, expr: Expr) -> Span:
+        return (expr.param, expr.param) if expr.op == "const" else self.spans.get(expr, ANY)
+
+    def compute(self, expr: Expr, args: Sequence[Value]) -> Value:
+        if expr.dtype != E.INDEX or expr.op in ("const", "symbol"):
+            return super().compute(expr, args)
+        spans = list(map(self.span, self.operands(expr)))
+        self.spans[expr] = span = span_of(expr, spans)
+        if expr.op == "quot" and all(fits_32_bits(own) and own[0] >= 0 for own in spans):
+            text = f"(u32){args[0]} / (u32){args[1]}"
+        elif expr.op == "poly" and fits_32_bits(span):
+            text = str(super().operator_text(expr, list(map(str, args))))
+        else:
+            text = self.scalar_text(expr, [f"(i64){x}" if fits_32_bits(own) else str(x) for x, own in zip(args, spans)])
+        return self.assign("int32" if fits_32_bits(span) else E.INDEX, [text])
+
+    def let(self, symbol: Expr, value: Expr) -> None:
+        self.bind(symbol, self.value(value), self.depth)
+        self.spans[symbol] = self.span(value) if value.dtype == E.INDEX else ANY
+
+    def counter_type(self, loop: For) -> str:
+        (low, start), (_, stop), (_, step) = map(self.span, (loop.start, loop.stop, loop.step))
+        self.spans[loop.var] = low, max(stop - 1, low)
+        return "i32" if fits_32_bits((low, max(start, stop + step))) else "i64"
 
     def literal(self, number: Any, dtype: str) -> str:
         if not E.is_float(dtype) or math.isfinite(number):
@@ -66,10 +98,13 @@ class CudaPrinter(Printer):
 
     def loop_prefix(self, loop: For) -> str:
         # Left to itself, the compiler unrolls until it runs out of registers.
-        is_light = not any(isinstance(s, For) for s in flat_statements(loop.body)) and _cost(loop) <= _LIGHT_BODY
-        if loop.start is E.ZERO and E.at_most(loop.stop, E.const(16 if is_light else 4)):
+        cost = _cost(loop)
+        if loop.start is E.ZERO and E.at_most(loop.stop, E.const(16 if cost <= _LIGHT_BODY else 4)):
             return '_Pragma("unroll") '  # so that the arrays which it indexes can live in registers
-        return f'_Pragma("unroll {4 if is_light else 1}") '
+        trips = math.ceil(E.estimate(loop.stop) / max(E.estimate(loop.step), 1))
+        if trips <= 4 and cost <= 5 * _LIGHT_BODY:
+            return f'_Pragma("unroll {max(trips, 1)}") '
+        return f'_Pragma("unroll {max(min(trips, 8 * _LIGHT_BODY // max(cost, _LIGHT_BODY)), 1)}") '
 
     def instance(self, function: str, template: Sequence[object]) -> str:
         if function in _FILES:
@@ -82,7 +117,9 @@ class CudaPrinter(Printer):
         if isinstance(given, Address):
             return f"{self.name_of(given.element.param)} + {self.value(offset_of(given.element))}"
         name, formals = self.fresh("step"), {parameter: self.fresh("p") for parameter in given.parameters}
-        signature = ", ".join(f"{ctype(parameter.dtype)} {formal}" for parameter, formal in formals.items())
+        self.spans |= {x: (0, n.param - 1) for x, n in zip(given.parameters, given.limits) if n.op == "const"}
+        kinds = {x: "i32" if fits_32_bits(self.span(x)) else ctype(x.dtype) for x in formals}
+        signature = ", ".join(f"{kinds[parameter]} {formal}" for parameter, formal in formals.items())
         returns = "" if given.result is None else f" -> {ctype(given.result.dtype)}"
         with self.block(f"auto {name} = [&]({signature}){returns}", footer="};"):
             for parameter, formal in formals.items():

@@ -1,4 +1,4 @@
-"""Tiles a matrix product for the GPU: cuBLAS if it is large, shared-memory tiles if middling, sums if small."""
+"""Tiles a matrix product for the GPU: cuBLAS if it is large, and otherwise register tiles with the epilogue fused."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ from typing import Any
 from codegen import expr as E
 from codegen.cuda.loops import count_blocks, count_trips, tile_loops
 from codegen.cuda.patterns import over
+from codegen.cuda.tiles import Problem, choose_tiles
 from codegen.expr import Expr
 from codegen.printer import ctype
-from codegen.program import Address, Call, Kernel, Lambda, Store
+from codegen.program import Address, Call, Declare, Kernel, Lambda, Statement, Store
 from codegen.stages import Buffer, Loop, Stage, flat_offset, flattened, leaves, nested, pair
 from codegen.tiling import Body, summed_loops
 from cuda_kernels import BLOCK
 
-GEMM, CORRELATE = LIBRARY_CALLS = "gemm", "correlate"  # not skeletons: the host calls cuBLAS or cuDNN
-_LIBRARY_TERMS = 1 << 24  # multiplications that outweigh a separate launch for the epilogue
-_FEWEST_TILES = 64  # to keep a device busy
+GEMM = "gemm"  # not a skeleton: the host calls cuBLAS
+_LIBRARY_TERMS = 1 << 27  # multiplications that outweigh a separate launch for the epilogue
+_FEWEST_LIBRARY_ROWS = 32  # a thinner product is bound by memory, and gains more from its epilogue
+_MOST_TAPS = 49
+_SLOTS = 8  # values of an epilogue that a thread works out before it stores them
 
 
 def _domain(loops: Sequence[Loop]) -> dict[Expr, Expr]:
@@ -47,32 +50,75 @@ class _Product:
         stores = [(stage.target, E.replace(stage.value, {out: total})) for stage in self.epilogue]
         return stores if out.param.role == "local" or out is total else [(out, total), *stores]
 
-    def as_sums(self) -> list[Kernel]:
-        sums = nested(
-            _domain(self.summed),
-            replace(self.stage, domain=_domain(self.summed), reduced=frozenset(_domain(self.summed))).as_plain_sum(),
-        )
-        return tile_loops(nested(_domain(self.loops[:-1]), replace(self.loops[-1], body=(*sums, *self.epilogue))))
-
-    def count_tiles(self, side: int) -> Expr:
-        return count_trips(self.batch) * E.product(
-            E.ceil_div(count_trips(loops), side) for loops in (self.rows, self.columns)
+    @property
+    def reads_windows(self) -> bool:
+        """Whether an operand as a plain matrix would be larger than the buffer that it is a view of."""
+        loops = [*self.loops, *self.summed]
+        return any(
+            E.estimate(count_trips([loop for loop in loops if loop.var in x.symbols])) > E.estimate(x.param.size)
+            for x in (self.left, self.right)
         )
 
-    def as_tiles(self) -> list[Kernel]:
-        dtype = self.left.dtype
-        each = next((n for n in (4, 2) if E.estimate(self.count_tiles(16 * n)) >= 2 * _FEWEST_TILES), 1)
+    def _split_depth(self) -> tuple[Sequence[Loop], Sequence[Loop]]:
+        """The summed loops that threads share, and the short ones of a window, which each thread unrolls."""
+        count = len(self.summed)
+        while len(self.summed) > 1 and count and E.at_most(self.summed[count - 1].extent, E.const(7)):
+            if not E.at_most(count_trips(self.summed[count - 1 :]), E.const(_MOST_TAPS)):
+                break
+            count -= 1
+        return self.summed[:count], self.summed[count:]
+
+    def problem(self) -> Problem:
+        def stride(x: Expr, loop: Loop) -> int:
+            step = E.stride(x.args[0], loop.var)
+            return E.UNKNOWN_EXTENT if step is None else E.estimate(step) - E.estimate(-step)
+
+        rows, columns, depth, taps = (
+            tuple((E.estimate(loop.extent), stride(self.left, loop), stride(self.right, loop)) for loop in loops)
+            for loops in (self.rows, self.columns, *self._split_depth())
+        )
+        batches, is_known = E.estimate(count_trips(self.batch)), count_trips(self.summed).op == "const"
+        return Problem(batches, rows, columns, depth, taps, E.itemsize(self.left.dtype), is_known)
+
+    def as_tiles(self, in_one_block: bool) -> list[Kernel]:
+        problem, dtype = self.problem(), self.left.dtype
+        tiles = choose_tiles(problem, in_one_block)
+        depth, taps = (self.summed, ()) if tiles.stage else self._split_depth()
         a, b, total = (E.symbol("number", dtype, is_size=False) for _ in range(3))
-        arguments: list[Expr | Lambda] = [
-            *map(count_trips, (self.batch, self.rows, self.columns, self.summed)),
-            over([self.batch, self.rows, self.summed], result=self.left),
-            over([self.batch, self.columns, self.summed], result=self.right),
+        part, slot = Loop(E.symbol("part"), E.const(tiles.parts), ()), Loop(E.symbol("slot"), E.const(_SLOTS), ())
+        stores, joins = self.finish(total), list[Kernel]()
+        if tiles.parts > 1:
+            shape = tuple(loop.extent for loop in (part, *self.loops))
+            partial = Buffer(dtype, shape)[flat_offset(shape, [loop.var for loop in (part, *self.loops)])]
+            stores, whole = [(partial, total)], Buffer(dtype, (), "local")
+            join = Stage("reduce", whole[E.ZERO], partial, _domain([part]), "add", frozenset({part.var}))
+            last = (Stage("map", *pair, {}) for pair in self.finish(join.target))
+            innermost = replace(self.loops[-1], body=(replace(part, body=(join,)), *last), locals=(whole,))
+            joins = tile_loops(flattened(nested(_domain(self.loops[:-1]), innermost)))
+        held = [Buffer(target.dtype, (slot.extent,), "local")[slot.var] for target, _ in stores]
+        shared = Buffer(dtype, (E.const(tiles.shared_elements),), "shared")
+        counts = [count_trips(loops) for loops in ([part], self.batch, self.rows, self.columns, depth)]
+        places = [[part], self.batch, self.rows, self.columns, [slot]]
+        arguments: list[Expr | Address | Lambda] = [
+            *counts,
+            Address(shared[E.ZERO], is_written=True),
+            over([self.batch, self.rows, depth, taps], result=self.left),
+            over([self.batch, self.columns, depth, taps], result=self.right),
             Lambda([a, b, total], [], replace(self.stage, value=pair(a, b)).combined(total)),
-            over([self.batch, self.rows, self.columns], [Store(self.finish(total))], value=total),
+            over(places, [Store([(own, value) for own, (_, value) in zip(held, stores)])], value=total),
+            over(places, [Store([(target, own) for own, (target, _) in zip(held, stores)])]),
         ]
-        along_k = [E.stride(x.args[0], self.summed[-1].var) is E.ONE for x in (self.left, self.right)]
-        call = Call("tiled_product", arguments, [ctype(dtype), each, *along_k])
-        return [Kernel([call], count_blocks(self.count_tiles(16 * each) * BLOCK))]
+        is_small = all(E.at_most(n, E.const(1 << 30)) for n in (E.product(counts[:4]), counts[4]))
+        slots = max(_SLOTS // len(stores) * 4 // max(problem.itemsize, 4), 1)
+        template = [
+            *(ctype(dtype), "i32" if is_small else "i64", *tiles.shape, tiles.stage),
+            *(*map(problem.lies_along_depth, (0, 1)), tiles.taps, tiles.unroll, slots, tiles.is_long),
+        ]
+        sides = E.ceil_div(counts[2], tiles.height), E.ceil_div(counts[3], tiles.width)
+        blocks = E.ONE if in_one_block else count_blocks(E.product([*counts[:2], *sides]) * BLOCK)
+        declared = map(Declare, [shared, *(own.param for own in held)])
+        body: list[Statement] = [*declared, Call("tiled_product", arguments, template)]
+        return [Kernel(body, blocks, needs_all_registers=tiles.needs_all_registers), *joins]
 
     def _matrix(
         self, x: Expr, down: Sequence[Loop], across: Sequence[Loop], steady: set[Expr]
@@ -122,7 +168,7 @@ class _Product:
         return [*copy_left, *copy_right, Kernel([call]), *_mapped(self.loops, self.finish(out))]
 
 
-def tile_product(body: Body, steady: set[Expr]) -> list[Kernel]:
+def tile_product(body: Body, steady: set[Expr], in_one_block: bool) -> list[Kernel]:
     """`steady` are the symbols that depend on extents alone."""
     (stage, loops), *rest = leaves(body)
     stage, summed = summed_loops(stage)
@@ -131,7 +177,8 @@ def tile_product(body: Body, steady: set[Expr]) -> list[Kernel]:
     columns = [loop for loop in loops if loop.var not in left.symbols and loop not in rows]
     batch = [loop for loop in loops if loop not in rows + columns]
     product = _Product(stage, [later for later, _ in rest], loops, left, right, batch, rows, columns, summed)
-    outputs, depth = E.estimate(count_trips(loops)), E.estimate(count_trips(summed))
-    if outputs * depth >= _LIBRARY_TERMS and E.is_float(left.dtype):
+    terms = E.estimate(count_trips([*loops, *summed]))
+    is_matrix = min(E.estimate(count_trips(side)) for side in (rows, columns)) >= _FEWEST_LIBRARY_ROWS
+    if terms >= _LIBRARY_TERMS and is_matrix and E.is_float(left.dtype) and not product.reads_windows:
         return product.as_library_call(steady)
-    return product.as_tiles() if E.estimate(product.count_tiles(16)) >= _FEWEST_TILES else product.as_sums()
+    return product.as_tiles(in_one_block)

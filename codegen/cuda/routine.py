@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from codegen import expr as E
 from codegen.cuda.host import PythonFunction, runs_on_host
-from codegen.cuda.loops import THREAD
+from codegen.cuda.loops import MOST_BLOCKS, THREAD
 from codegen.cuda.printer import CudaPrinter
 from codegen.cuda.schedule import library_call, steady_symbols
 from codegen.expr import Expr
@@ -27,7 +27,7 @@ from codegen.program import (
     written,
 )
 from codegen.stages import Buffer, offset_of
-from cuda_kernels import skeleton
+from cuda_kernels import BLOCK, skeleton
 
 
 class _RoutinePrinter:
@@ -87,8 +87,12 @@ class _RoutinePrinter:
 
     def _kernel(self, kernel: Kernel) -> tuple[str, list[Buffer | Expr]]:
         printer = CudaPrinter(self.helpers)
-        for symbol, text in ((CHUNK, "(i64)blockIdx.x"), (THREAD, "(i64)threadIdx.x")):
-            printer.bind(symbol, Value((text,), E.INDEX), 0)
+        for symbol, text, count in (
+            (CHUNK, "blockIdx", E.static(kernel.chunks) or MOST_BLOCKS),
+            (THREAD, "threadIdx", BLOCK),
+        ):
+            printer.bind(symbol, Value((f"(i32){text}.x" if count > 1 else "0",), E.INDEX), 0)
+            printer.spans[symbol] = 0, count - 1
         printer.body(kernel.body)
         formals, unpack = [], []
         for parameter, name in printer.parameters.items():
@@ -101,7 +105,9 @@ class _RoutinePrinter:
                 formals.append(f"i64 {name}_" if self._is_steady(parameter) else f"const i64 *{name}_")
                 unpack.append(f"{kind}{name} = ({kind.replace('__restrict__', '').strip()}){formals[-1].split()[-1]};")
                 unpack += [f"__builtin_assume(__isGlobal({name}));"] * isinstance(parameter, Buffer)
-        text = printer.function(f"({', '.join(formals)})", unpack)
+        # Asking for two blocks a multiprocessor allows 128 registers. Left to itself, ptxas spills to fit more.
+        bounds = f"__launch_bounds__(BLOCK, {1 if kernel.needs_all_registers or kernel.chunks is E.ONE else 2})"
+        text = printer.function(f"{bounds} NAME({', '.join(formals)})", unpack)
         return self.kernels.setdefault(text, f"kernel{len(self.kernels)}"), list(printer.parameters)
 
     def _launches(
@@ -116,7 +122,7 @@ class _RoutinePrinter:
             elif call := library_call(item):
                 given = [x for x in call.arguments if isinstance(x, Address | Expr)]
                 numbers = [self._address(x.element) if isinstance(x, Address) else x for x in given]
-                body.line(self._touching(item, ["inbox"], ["libraries' workspace"]))
+                body.line(self._touching(item, ["inbox"], ["cuBLAS workspace"]))
                 body.line(f"launcher.{call.function}({call.template[0]!r}, *{body.values(numbers)})")
             else:
                 name, parameters = self._kernel(item)
@@ -231,11 +237,7 @@ class _RoutinePrinter:
         if not is_finished:
             self.run.line(self._stretch(is_last=True))
         self.run.line("return 0")
-        # Asking for two blocks a multiprocessor allows 128 registers. Left to itself, ptxas spills to fit more.
-        kernels = [
-            f'extern "C" __global__ void __launch_bounds__(BLOCK, 2) {name}{text}'
-            for text, name in self.kernels.items()
-        ]
+        kernels = [f'extern "C" __global__ void {text.replace("NAME", name, 1)}' for text, name in self.kernels.items()]
         host = [
             f"BLOCK_WORDS = {self.block_words}",
             *self.stretches,

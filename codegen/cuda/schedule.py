@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from codegen import expr as E
 from codegen.cuda.host import runs_on_host
 from codegen.cuda.loops import THREAD, tile_loops
 from codegen.cuda.patterns import tile_pattern
-from codegen.cuda.products import CORRELATE, LIBRARY_CALLS, tile_product
+from codegen.cuda.products import GEMM, tile_product
 from codegen.expr import Expr
-from codegen.fusion import fuse
+from codegen.fusion import Group, fuse
 from codegen.inplace import reuse_storage
 from codegen.memory import plan_memory
 from codegen.program import (
-    Address,
     Call,
     Dataflow,
     Declare,
+    For,
     If,
     Invoke,
     Kernel,
@@ -31,6 +30,7 @@ from codegen.program import (
     Statement,
     Step,
     Store,
+    buffers_of,
     flat_statements,
     written,
 )
@@ -38,6 +38,11 @@ from codegen.stages import Buffer, Nest, Stage, flattened, offset_of
 from cuda_kernels import BLOCK
 
 _MOST_MERGED = 12
+_FEWEST_SHARED_BYTES = 4 << 20  # buffers that take turns in memory make their kernels take turns too
+_TINY_NEST = 4096  # points of work that one block does sooner than a second kernel starts
+_TINY_TRIP = 1 << 15
+_SMALL_NEST = 1 << 21  # below this, waiting for a chain of steps costs more than another pass over memory
+_MOST_SUMS_ACROSS_ROWS = 64
 
 
 def _with_failure_flag(segment: Segment, arguments: int) -> tuple[Segment, dict[Require, list[int]]]:
@@ -70,17 +75,30 @@ def steady_symbols(program: Program, outside: set[Expr]) -> set[Expr]:
     return steady
 
 
-def _tile(nest: Nest, steady: set[Expr]) -> list[Kernel]:
-    body, (first, *_) = flattened(nest.body), nest.stages
-    if first.value.op == CORRELATE:
-        images, second, *sizes = first.value.args
-        ends = Address(images), Address(second), Address(first.target, is_written=True)
-        return [
-            Kernel([Call(CORRELATE, [E.const(first.value.param), *ends, first.out.nbytes, *sizes], [first.out.dtype])])
-        ]
+def _points(stage: Stage) -> Expr:
+    return E.product(stage.domain.values())
+
+
+def _is_tiny(stages: Iterable[Stage], limit: int) -> bool:
+    return E.at_most(sum(map(_points, stages), E.ZERO), E.const(limit))
+
+
+def _keeps_threads_busy(stage: Stage, own: tuple[Expr, ...], group: Group) -> bool:
+    """A sum across rows makes them take turns, and a block that is read out of order has to pass through one group."""
+    members = group | {stage: own}
+    sums = [member for member, axes in members.items() if not member.reduced.isdisjoint(axes)]
+    if sums and (len(sums) < len(members) or len({tuple(member.domain.values()) for member in sums}) > 1):
+        is_large = max(E.estimate(_points(member)) for member in sums) >= _SMALL_NEST
+        return is_large and all(E.estimate(member.out.size) <= _MOST_SUMS_ACROSS_ROWS for member in sums)
+    blocks = {member.out for member in group if len(member.domain) - len(own) >= 2}
+    return all(i.op in ("symbol", "const") for load in stage.loads if load.param in blocks for i in load.args)
+
+
+def _tile(nest: Nest, steady: set[Expr], in_one_block: bool) -> list[Kernel]:
+    body = flattened(nest.body)
     if nest.stages[0].kind == "product":
-        return tile_product(body, steady)
-    return [kernel] if (kernel := tile_pattern(body)) else tile_loops(body)
+        return tile_product(body, steady, in_one_block)
+    return [kernel] if (kernel := tile_pattern(body)) else tile_loops(body, in_one_block=in_one_block)
 
 
 def _read_back(symbol: Expr, value: Expr, arguments: int) -> Iterator[Step]:
@@ -92,13 +110,15 @@ def _read_back(symbol: Expr, value: Expr, arguments: int) -> Iterator[Step]:
     yield Let(symbol, value)
 
 
-def _steps(program: Program, flags: dict[Require, list[int]], arguments: int, outside: set[Expr]) -> Iterator[Step]:
+def _steps(
+    program: Program, flags: dict[Require, list[int]], arguments: int, outside: set[Expr], in_one_block: bool
+) -> Iterator[Step]:
     """The host looks at a failure flag only when it next has to wait anyway. Until then, kernels test it."""
     steady = steady_symbols(program, outside)
     unread: Require | None = None
     for step in [*program.steps, None]:
         if isinstance(step, Nest):
-            for kernel in _tile(step, steady):
+            for kernel in _tile(step, steady, in_one_block or _is_tiny(step.stages, _TINY_NEST)):
                 if unread and any(buffer.role == "operand" for buffer in written(kernel.body)):
                     kernel = replace(kernel, body=[If(unread.condition, kernel.body)])
                 yield replace(kernel, origins=step.origins)
@@ -113,14 +133,14 @@ def _steps(program: Program, flags: dict[Require, list[int]], arguments: int, ou
             yield from _read_back(holds := E.symbol("holds", "bool"), step.condition, arguments)
             yield Require(holds, step.status)
         elif isinstance(step, Repeat):
-            yield replace(step, body=schedule(step.body, arguments, steady))
+            yield _loop(step, arguments, steady)
         elif isinstance(step, Invoke):
             yield step
 
 
 def library_call(kernel: Kernel) -> Call | None:
     first = kernel.body[0]
-    return first if isinstance(first, Call) and first.function in LIBRARY_CALLS else None
+    return first if isinstance(first, Call) and first.function == GEMM else None
 
 
 def _is_mergeable(step: Step) -> bool:
@@ -130,29 +150,53 @@ def _is_mergeable(step: Step) -> bool:
         and step.chunks is E.ONE
         and not any(
             (isinstance(s, Declare) and s.buffer.role == "shared" and s.buffer.nbytes.param > 2048)
-            or (isinstance(s, Call) and s.function in (*LIBRARY_CALLS, "tiled_product", "transposed_tiles"))
+            or (isinstance(s, Call) and s.function in (GEMM, "transposed_tiles"))
             for s in flat_statements(step.body)
         )
     )
 
 
-def _merged(steps: Iterator[Step]) -> Iterator[Step]:
-    """Neighbouring kernels of one block become one launch, with barriers between them."""
-    for mergeable, group in itertools.groupby(steps, _is_mergeable):
-        kernels = list(group)
-        if not mergeable:
-            yield from kernels
-            continue
-        for start in range(0, len(kernels), _MOST_MERGED):
-            some = [kernel for kernel in kernels[start : start + _MOST_MERGED] if isinstance(kernel, Kernel)]
-            body: list[Statement] = [s for kernel in some for s in (Call("sync_group", template=[BLOCK]), *kernel.body)]
-            yield Kernel(body[1:], origins=frozenset().union(*(kernel.origins for kernel in some)))
+def _joined(kernels: Sequence[Kernel]) -> Kernel:
+    body: list[Statement] = [s for kernel in kernels for s in (Call("sync_group", template=[BLOCK]), *kernel.body)]
+    return Kernel(body[1:], origins=frozenset().union(*(kernel.origins for kernel in kernels)))
+
+
+def _merged(steps: Iterable[Step]) -> Iterator[Step]:
+    """A kernel of one block joins the launch of one that it has to wait for anyway, with a barrier between them."""
+    run: list[Kernel] = []
+    for step in [*steps, None]:
+        kernels = [step] if isinstance(step, Kernel) and _is_mergeable(step) else []
+        touched = {buffer for kernel in run for buffer in written(kernel.body)}
+        if run and (not kernels or len(run) == _MOST_MERGED or touched.isdisjoint(buffers_of(kernels[0]))):
+            yield _joined(run)
+            run = []
+        run += kernels
+        if step is not None and not kernels:
+            yield step
+
+
+def _loop(loop: Repeat, arguments: int, steady: set[Expr]) -> Step:
+    """A loop of tiny kernels runs inside one, where a trip costs a barrier and not a launch."""
+    segments, is_one_sided = loop.body.segments, E.at_most(loop.count, E.ONE)
+    is_plain = len(segments) == 1 and not (segments[0].head or segments[0].checks) and loop.stop is None
+    if is_plain and not is_one_sided and _is_tiny(segments[0].stages, _TINY_TRIP):
+        steps = _ordered(loop.body, arguments, steady, in_one_block=True).steps
+        kernels = [step for step in steps if isinstance(step, Kernel) and _is_mergeable(step)]
+        if 0 < len(kernels) == len(steps) <= _MOST_MERGED:
+            trip = _joined(kernels)
+            return replace(
+                trip, body=[For(loop.var, E.ZERO, loop.count, [*trip.body, Call("sync_group", template=[BLOCK])])]
+            )
+    return replace(loop, body=schedule(loop.body, arguments, steady))
+
+
+def _ordered(flow: Dataflow, arguments: int, steady: Iterable[Expr], in_one_block: bool = False) -> Program:
+    segments, flags = zip(*(_with_failure_flag(segment, arguments) for segment in flow.segments))
+    program = reuse_storage(fuse(replace(flow, segments=segments), _keeps_threads_busy), flow.updates)
+    statuses = {check: own[check] for own in flags for check in own}
+    return replace(program, steps=list(_steps(program, statuses, arguments, set(steady), in_one_block)))
 
 
 def schedule(flow: Dataflow, arguments: int, steady: Iterable[Expr] = ()) -> Program:
-    segments, flags = zip(*(_with_failure_flag(segment, arguments) for segment in flow.segments))
-    program = reuse_storage(fuse(replace(flow, segments=segments)), flow.updates)
-    steps = _steps(
-        program, {check: statuses for own in flags for check, statuses in own.items()}, arguments, set(steady)
-    )
-    return plan_memory(replace(program, steps=list(_merged(steps))))
+    program = _ordered(flow, arguments, steady)
+    return plan_memory(replace(program, steps=list(_merged(program.steps))), _FEWEST_SHARED_BYTES)

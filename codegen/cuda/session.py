@@ -21,7 +21,6 @@ _MOST_MAILED_BYTES = 32 << 10  # more goes by a copy engine
 _PARCELS = 4  # as in mail.cuh
 _MOST_RECYCLED_BYTES = 16 << 20
 _RECEIVED, _SENT, _VALUE = 0, 8, 16  # words of the mailbox
-_NOT_READY = 600
 
 
 def _aligned(nbytes: int) -> int:
@@ -36,7 +35,7 @@ class _Download(NamedTuple):
 
 
 class Session:
-    """Keeps a routine's memory from call to call. The device must be entered while it is used.
+    """Keeps a routine's memory from call to call. The device's lock must be held while it is used.
 
     The inbox holds a ticket, the values that change, and then the arguments that came from the host.
     A stretch is launched kernel by kernel when its addresses and extents are new, captured when they
@@ -60,6 +59,7 @@ class Session:
         self._pinned("mailbox")[:] = 0
         self._mailbox, self._ticket = memoryview(self._pinned("mailbox")).cast("B").cast("q"), 0
         self._inbox_bytes = 0
+        self._last_tickets = [0, 0]  # of each slot
 
     def _reserve(self, key: Hashable, nbytes: int, pinned: bool = False) -> int:
         found = self._memory.get((key, pinned))
@@ -75,13 +75,10 @@ class Session:
     def _pinned(self, key: Hashable) -> Any:
         return self._memory[key, True][0].held
 
-    def _await(self, word: int) -> None:
-        mailbox, ticket, device = self._mailbox, self._ticket, self._device
-        while mailbox[word] != ticket:
-            answer = device.bindings.cuStreamQuery(device.stream_handle)  # which also lets other threads run
-            if answer[0] != _NOT_READY:
-                checked(answer)
-                return
+    def _await(self, word: int, ticket: int) -> None:
+        mailbox, device = self._mailbox, self._device
+        while mailbox[word] < ticket and not device.on_stream(device.bindings.cuStreamQuery):
+            pass  # the query lets other threads run, and reports a fault
 
     def call(
         self,
@@ -103,20 +100,22 @@ class Session:
                 pointers.append(used)
                 used += _aligned(x.nbytes)
         self._upload = used
-        self._await(_RECEIVED)
+        if from_host:
+            self._await(_RECEIVED, self._ticket)
         if used > self._inbox_bytes:
             self._inbox_bytes = 0  # until both halves are there
-            self._inbox, self._staging_address = self._reserve("inbox", used), self._reserve("inbox", used, pinned=True)
-            self._staging, self._inbox_bytes = self._pinned("inbox"), used
+            self._inbox, sizes = self._reserve("inbox", used), {"inbox": used, "second slot": self._block_bytes}
+            self._slots = [(self._reserve(key, sizes[key], pinned=True), self._pinned(key)) for key in sizes]
+            self._inbox_bytes = used
         for position, x, offset in from_host:
-            np.ndarray(x.shape, x.dtype, self._staging, offset)[...] = x
+            np.ndarray(x.shape, x.dtype, self._slots[0][1], offset)[...] = x
             pointers[position] += self._inbox
         try:
             status = self._run(self, pointers, extents, counters)
         finally:
             made, self._results, self._call_python = self._results, [], None  # type: ignore[assignment]
             if is_watched:  # another library may use that memory on a stream of its own
-                self._device.stream.synchronize()
+                self._device.finish()
         if status:
             return status, []
         return 0, [x.copy() if isinstance(x, np.ndarray) else x for x in made] if self._downloads else made
@@ -170,32 +169,37 @@ class Session:
         if read:
             value = self._mailbox_address + 8 * _VALUE
             downloads = (_Download(value, read[0], np.dtype(read[1]).itemsize, read[2]), *downloads)
-        work = stretch, fixed, self._upload, downloads
+        # With nothing to wait for, two slots of pinned memory take turns, so that the host can be a stretch ahead.
+        slot = 0 if downloads or self._upload > self._block_bytes else self._ticket % 2
+        work = stretch, fixed, self._slots[slot][0], self._upload, downloads
         self._upload = self._block_bytes  # the arguments will be there
         device, graphs = self._device, self._graphs
         graph: Any = graphs.pop(work, False)
-        if not graph:  # whatever can fail must do so before a shared variable is written
-            stretch(Launcher(device, None, None, self._tf32), self._inbox, *fixed)
-            is_new = graph is False
-            graph = None if is_new else capture(device, self._module.held, self._tf32, partial(self._enqueue, *work))
+        if not graph:
+            with device:  # whatever can fail must do so before a shared variable is written
+                stretch(Launcher(device, None, None, self._tf32), self._inbox, *fixed)
+                enqueue = partial(self._enqueue, *work)
+                graph = None if graph is False else capture(device, self._module.held, self._tf32, enqueue)
             if len(graphs) >= _MOST_GRAPHS:
                 del graphs[next(iter(graphs))]
         graphs[work] = graph
-        self._await(_RECEIVED)
-        self._ticket += 1
-        struct.pack_into(f"{len(words) + 1}q", self._staging, 0, self._ticket, *words)
-        if not graph:
-            self._enqueue(*work, Launcher(device, self._module.held, device.stream, self._tf32))
-        elif (answer := device.bindings.cuGraphLaunch(graph.held, device.stream_handle))[0]:
-            checked(answer)
+        self._await(_RECEIVED, self._last_tickets[slot])
+        self._ticket = self._last_tickets[slot] = self._ticket + 1
+        struct.pack_into(f"{len(words) + 1}q", self._slots[slot][1], 0, self._ticket, *words)
+        if graph:
+            device.on_stream(device.bindings.cuGraphLaunch, graph.held)
+        else:
+            with device:
+                enqueue(Launcher(device, self._module.held, device.stream, self._tf32))
         if downloads:
-            self._await(_SENT)
+            self._await(_SENT, self._ticket)
         return np.ndarray((), read[1], self._mailbox, 8 * _VALUE).item() if read else None
 
     def _enqueue(
         self,
         stretch: Callable[..., None],
         fixed: tuple[int, ...],
+        staging: int,
         upload: int,
         downloads: Sequence[_Download],
         launcher: Launcher,
@@ -203,11 +207,9 @@ class Session:
         cuda, stream, block = self._device.bindings, launcher.stream.handle, self._block_bytes
         launcher.touching((), ["inbox"])
         if upload > _MOST_MAILED_BYTES:
-            checked(cuda.cuMemcpyHtoDAsync(self._inbox + block, self._staging_address + block, upload - block, stream))
+            checked(cuda.cuMemcpyHtoDAsync(self._inbox + block, staging + block, upload - block, stream))
             upload = block
-        launcher.kernel(
-            "receive", 1, (self._inbox, self._staging_address, upload // 16, self._mailbox_address + 8 * _RECEIVED)
-        )
+        launcher.kernel("receive", 1, (self._inbox, staging, upload // 16, self._mailbox_address + 8 * _RECEIVED))
         stretch(launcher, self._inbox, *fixed)
         if not downloads:
             return

@@ -20,9 +20,7 @@ def widened(loop: Loop, body: Sequence[Statement]) -> tuple[Loop, Sequence[State
     if len(body) > 1 or not isinstance(store, Store):
         return loop, body
     targets, values = zip(*store.assignments)
-    in_order = [
-        x for x in loads([*values, *targets]) if x.param.role != "local" and E.stride(x.args[0], loop.var) is E.ONE
-    ]
+    in_order = [x for x in loads([*values, *targets]) if x.param.lanes == 1 and E.stride(x.args[0], loop.var) is E.ONE]
     width = min(_WIDE_BYTES // max((E.itemsize(x.dtype) for x in in_order), default=_WIDE_BYTES), 4)
     wide = [x for x in in_order if (x.args[0] - loop.var) % width is E.ZERO]
     if not wide or sum(1 for _ in E.walk(values)) > _MOST_REPEATED_OPERATIONS:
@@ -34,7 +32,11 @@ def widened(loop: Loop, body: Sequence[Statement]) -> tuple[Loop, Sequence[State
 
     def move(x: Expr, to_memory: bool) -> Call:
         ends = [held[x][E.ZERO], E.substitute(x, {loop.var: start})][:: -1 if to_memory else 1]
-        return Call("move_wide", [Address(ends[0], is_written=True), Address(ends[1])], [width, to_memory])
+        return Call(
+            "move_wide",
+            [Address(ends[0], is_written=True), Address(ends[1])],
+            [width, to_memory and x.param.role != "local"],
+        )
 
     def in_registers(root: Expr) -> Expr:
         return E.substitute(E.replace(root, {x: held[x][element] for x in wide}), {loop.var: start + element})

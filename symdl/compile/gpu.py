@@ -72,8 +72,8 @@ class GpuFunction(CompiledFunction):
         extents = loaded.extents(tuple([x.shape for x in (*values, *stored)]))
         if extents is None:
             return WRONG_GUESS, []
-        counters = {n: int(np.asarray(values[n])) for n in self._counters}
-        with self._device:
+        counters = {n: int(np.asarray(values[n])) for n in self._counters} if self._counters else {}
+        with self._device.lock:
             return loaded.session.call([*values, *stored, *loaded.constants], extents, counters, self._call_python)
 
     @brief

@@ -26,7 +26,7 @@ def _is_cheap(tensor: Tensor) -> bool:
     """Whether computing a value again costs about as little as reading it back."""
     value = tensor.value
     reads = loads([value])
-    return value.cost <= (3 if reads else 12) and sum(load.symbols == value.symbols for load in reads) <= 1
+    return value.cost <= (8 if reads else 12) and sum(load.symbols == value.symbols for load in reads) <= 1
 
 
 def _may_wrap(value: Expr) -> bool:
@@ -86,7 +86,9 @@ class Lowering:
             origins = [self.tensors[x].origins for x in node.inputs if x in self.tensors]
             tensor = replace(tensor, origins=frozenset({node.origin}).union(*origins))
         if value.cost > _MOST_INLINED_COST or (
-            self.uses[node] > 1 and isinstance(node.op, P.Map | P.Gather) and not _is_cheap(tensor)
+            self.uses[node] > 1
+            and isinstance(node.op, P.Map | P.Gather | P.Contract | P.Scatter)
+            and not _is_cheap(tensor)
         ):
             return self.builder.computed_once(tensor)
         return tensor
@@ -228,7 +230,10 @@ class Lowering:
             reused = any(lengths[name] is not E.ONE for name in labels if name not in names)
             return (self._repeated(x) if reused else self._current(x)).at([index[name] for name in names])
 
-        terms = Tensor(shape, pair(*(factor(*side) for side in sides)))
+        a, b = (factor(*side) for side in sides)
+        if E.is_float(node.dtype) and all(n is E.ONE for n in shape[node.ndim :]):
+            return Tensor(shape[: node.ndim], a * b)
+        terms = Tensor(shape, pair(a, b))
         return self._reduced(node, "product", shape[: node.ndim], terms, "dot", range(node.ndim, len(shape)))
 
     def _select(

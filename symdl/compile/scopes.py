@@ -13,13 +13,10 @@ from codegen.stages import Buffer, axes, whole
 from symdl import primitives as P
 from symdl.checks import Check
 from symdl.compile.computation import Computation
-from symdl.compile.convolutions import as_convolution
 from symdl.compile.lowering import Lowering
 from symdl.compile.variants import Variant
 from symdl.graph import Constant, Variable, toposort
 from symdl.shapes import needing_no_tensor
-
-_LIBRARY_TERMS = 1 << 24  # a convolution with fewer multiplications is generated, and fused
 
 
 def _live_carries(op: P.Loop, wanted: set[int]) -> list[int]:
@@ -43,11 +40,6 @@ def _live_carries(op: P.Loop, wanted: set[int]) -> list[int]:
 
 def _row(buffer: Buffer, number: Expr) -> Tensor:
     return Tensor(buffer.shape[1:], buffer[(number, *axes(buffer.shape[1:]))])
-
-
-def _transposed(x: Tensor, order: Sequence[int]) -> Tensor:
-    shape = tuple(x.shape[n] for n in order)
-    return Tensor(shape, x.at([axes(shape)[order.index(n)] for n in range(len(order))]))
 
 
 class Scope(Lowering):
@@ -96,30 +88,6 @@ class Scope(Lowering):
         buffer = self.function.operand(x)
         is_counter = not x.ndim and not E.is_float(x.dtype) and buffer.position < len(self.function.computation.inputs)
         return Tensor(buffer.shape, self.builder.name(whole(buffer)) if is_counter else whole(buffer))
-
-    def _contract(self, node: Variable, op: P.Contract) -> Tensor:
-        found = as_convolution(node, op) if self.function.on_gpu and E.is_float(node.dtype) else None
-        if found is None:
-            return super()._contract(node, op)
-        images, second = self._current(found.images), _transposed(self._current(found.second), found.second_axes)
-        counts, steps, windows, dilations = zip(*(map(self._extent, view.inputs[1:]) for view in found.windows))
-        batch, groups, channels, *lengths = images.shape
-        outputs = second.shape[2 if found.for_filters else 1]
-        result, filters = (batch, groups, outputs, *counts), (groups, outputs, channels, *windows)
-        terms = E.estimate(E.product([*result, channels, *windows]))
-        if terms < _LIBRARY_TERMS or max(E.estimate(images.size), E.estimate(E.product(result))) >= 1 << 31:
-            return super()._contract(node, op)
-        sizes = [
-            batch,
-            groups,
-            channels,
-            outputs,
-            *(n for row in zip(lengths, windows, counts, steps, dilations) for n in row),
-        ]
-        made = self.builder.correlate(
-            found.for_filters, images, second, sizes, filters if found.for_filters else result
-        )
-        return _transposed(made, [found.result_axes.index(n) for n in range(node.ndim)])
 
     def _callback(self, node: Variable, op: P.Callback) -> dict[int, Tensor]:
         number = list(self.function.computation.callbacks).index(op)
@@ -191,7 +159,7 @@ class Scope(Lowering):
 class FunctionScope(Scope):
     def __init__(self, computation: Computation, variant: Variant, on_gpu: bool) -> None:
         super().__init__(Builder(has_vectors=not on_gpu), variant.guesses)
-        self.function, self.computation, self.on_gpu = self, computation, on_gpu
+        self.function, self.computation = self, computation
         symbols = [self.builder.extent(hint) for hint in variant.hints]
         self.leaf_shapes: dict[Variable, Sequence[Expr]] = {
             leaf: [E.const(n) if n >= 0 else symbols[~n] for n in shape]

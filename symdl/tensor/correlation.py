@@ -5,6 +5,7 @@ Images are (batch, group, channel, *space), and filters (group, output, channel,
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -111,12 +112,39 @@ def filters_gradient(op: Correlate, images: Variable, g: Variable, sizes: Sequen
     return contract(g, of_result, view, of_view, of_filters)
 
 
+def _in_phases(filters: Variable, phases: Sequence[int]) -> Variable:
+    """Flipped filters whose outputs are the channels, each once for every phase, with the taps of that phase."""
+    groups, outputs, channels, *sizes = extents(filters)
+    taps, rank = [size if n == 1 else extent_div(size + n - 1, n) for size, n in zip(sizes, phases)], len(phases)
+    if max(phases) > 1:
+        whole = padded(filters, [(0, count * n - size) for count, n, size in zip(taps, phases, sizes)])
+        apart = whole.reshape([groups, outputs, channels, *(n for pair in zip(taps, phases) for n in pair)])
+        order = [0, 1, 2, *range(4, 3 + 2 * rank, 2), *range(3, 3 + 2 * rank, 2)]
+        filters = dimshuffle(apart, order).reshape([groups, outputs, channels * math.prod(phases), *taps])
+    return dimshuffle(filters, [0, 2, 1, *range(3, 3 + rank)])[(..., *[slice(None, None, -1)] * rank)]
+
+
 def images_gradient(op: Correlate, g: Variable, filters: Variable, lengths: Sequence[Variable]) -> Variable:
-    """The transpose in the images, which have these spatial `lengths`: `g`, spread out, against the flipped filters."""
-    reaches = [(size - 1) * dilation for size, dilation in zip(extents(filters)[3:], op.dilations)]
-    room = zeros([*extents(g)[:3], *(length + reach for length, reach in zip(lengths, reaches))], g.dtype)
-    places = [slice(reach, length, stride) for reach, length, stride in zip(reaches, lengths, op.strides)]
-    spread = set_subtensor(room[(..., *places)], g)
-    flipped = dimshuffle(filters, [0, 2, 1, *range(3, filters.ndim)])[(..., *[slice(None, None, -1)] * len(lengths))]
-    result = correlate(spread, flipped, [1] * len(lengths), op.dilations)
-    return patternbroadcast(result.reshape([*extents(result)[:3], *lengths]), result.broadcastable)
+    """The transpose in the images, which have these spatial `lengths`: `g`, padded, against the flipped filters.
+
+    Pixels a stride apart meet the same taps, so each such phase is an output of its own. Along a
+    dilated axis there is one phase, and `g` is spread out with zeros.
+    """
+    phases = [stride if dilation == 1 else 1 for stride, dilation in zip(op.strides, op.dilations)]
+    flipped, rank = _in_phases(filters, phases), len(lengths)
+    counts = [length if n == 1 else extent_div(length + n - 1, n) for length, n in zip(lengths, phases)]
+    reaches = [(size - 1) * dilation for size, dilation in zip(extents(flipped)[3:], op.dilations)]
+    room = zeros([*extents(g)[:3], *(count + reach for count, reach in zip(counts, reaches))], g.dtype)
+    stops = [
+        reach + n if phase > 1 else length for reach, n, phase, length in zip(reaches, extents(g)[3:], phases, lengths)
+    ]
+    places = [slice(reach, stop, stride // n) for reach, stop, stride, n in zip(reaches, stops, op.strides, phases)]
+    result = correlate(set_subtensor(room[(..., *places)], g), flipped, [1] * rank, op.dilations)
+    leading = [*extents(g)[:2], extent(filters, 2)]
+    flags = [*g.broadcastable[:2], filters.broadcastable[2], *[False] * rank]
+    if max(phases) == 1:
+        return patternbroadcast(result.reshape([*leading, *lengths]), flags)
+    order = [0, 1, 2, *(3 + axis + offset for axis in range(rank) for offset in (rank, 0))]
+    interleaved = dimshuffle(result.reshape([*leading, *phases, *counts]), order)
+    joined = patternbroadcast(interleaved.reshape([*leading, *(count * n for count, n in zip(counts, phases))]), flags)
+    return cropped(joined, [0] * rank, lengths)

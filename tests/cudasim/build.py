@@ -54,7 +54,6 @@ def build_libraries(folder):
         "libnvrtc.so.13": [HERE / "nvrtc.cpp"],
         "libcublas.so.13": [HERE / "cublas.cpp", folder / "libcuda.so.1"],
         "libcublasLt.so.13": ["-xc++", os.devnull],  # empty: whoever finds cuBLAS looks for this too
-        "libcudnn.so.9": [HERE / "cudnn.cpp", folder / "libcuda.so.1"],
     }
     for name, sources in libraries.items():
         options = ["-std=c++17", "-O2", "-ftree-vectorize", "-w", "-shared", "-fPIC", "-fno-semantic-interposition"]

@@ -12,6 +12,12 @@ collect_ignore_glob = ["*.py"] if symdl.config.device == "cpu" else []
 
 
 @pytest.fixture
+def early_cublas(monkeypatch):
+    """Sends products to cuBLAS from a size that the simulated device does quickly."""
+    monkeypatch.setattr("codegen.cuda.products._LIBRARY_TERMS", 1 << 24)
+
+
+@pytest.fixture
 def simulator():
     if "CUDASIM_HEADER" not in os.environ:
         pytest.skip("reads the simulated device's counters")
@@ -25,17 +31,12 @@ def counted(simulator):
     """Gives what the simulated device did during a call."""
     events = ["allocations", "pinned allocations", "submissions", "graph launches", "graphs made", "kernels"]
     events += ["bytes uploaded", "bytes downloaded", "bytes copied", "cublas products", "tf32 products"]
-    events += ["cudnn convolutions"]
-
-    def finish():
-        with open_device(0) as device:
-            device.stream.synchronize()
 
     def during(action):
-        finish()
+        open_device(0).finish()
         before = {event: simulator.sim_counter(event.encode()) for event in events}
         action()
-        finish()
+        open_device(0).finish()
         return {event: simulator.sim_counter(event.encode()) - count for event, count in before.items()}
 
     return during

@@ -32,7 +32,7 @@ def foreign(array, offset=0, **changes):
 
 @pytest.mark.parametrize(("batch", "width"), [(10, 30), (256, 260)], ids=["generated", "cublas"])
 @pytest.mark.parametrize("counts", [False, True], ids=["values", "launches"])
-def test_a_steady_state_step_is_one_graph_launch_whatever_the_minibatch(batch, width, counts, request):
+def test_a_steady_state_step_is_one_graph_launch_whatever_the_minibatch(batch, width, counts, request, early_cublas):
     points, classes = rng.normal(size=(4 * batch, width)).astype("float32"), rng.integers(0, width, 4 * batch)
     data, labels, i = symdl.shared(points), symdl.shared(classes), T.lscalar()
     w, rows = symdl.shared(np.zeros((width, width), "float32")), slice(i * batch, (i + 1) * batch)
@@ -141,7 +141,7 @@ def test_shared_variables_take_and_give_device_arrays():
     assert set(w.get_value()) == {4999}
 
 
-def test_a_bad_index_changes_nothing_and_leaves_the_device_usable():
+def test_a_bad_index_changes_nothing_and_leaves_the_device_usable(early_cublas):
     table, other, rows = (
         symdl.shared(np.zeros((300, 260), "float32")),
         symdl.shared(np.ones((260, 260), "float32")),
@@ -218,9 +218,9 @@ print(f(2), f(2), f(2), "__global__" in f.source())
 def test_a_library_that_cannot_start_leaves_shared_variables_alone(simulator):
     script = """\
 import ctypes, numpy as np, symdl, symdl.tensor as T
-count, w = symdl.shared(np.zeros(3)), symdl.shared(np.ones((260, 260)))
+count, w = symdl.shared(np.zeros(3)), symdl.shared(np.ones((520, 520)))
 f = symdl.function([], updates=[(count, count + 1), (w, T.dot(w, w))])
-for capacity in (20 << 20, 1 << 30):
+for capacity in (30 << 20, 1 << 30):
     ctypes.CDLL("libcuda.so.1").sim_set_capacity(ctypes.c_size_t(capacity))
     try:
         f()
@@ -254,3 +254,46 @@ def test_memory_can_be_given_back(simulator):
     assert simulator.sim_counter(b"bytes in use") > before + 40_000_000
     release_memory()
     assert simulator.sim_counter(b"bytes in use") <= before
+
+
+def test_a_call_waits_only_for_what_it_returns(simulator):
+    x, w = T.fvector(), symdl.shared(np.zeros((300, 300), "float32"))
+    f = symdl.function([x], x.sum(), updates={w: w + T.outer(x, x)})
+    ones = np.ones(300, "float32")
+    assert [f(ones) for _ in range(3)] == [300] * 3
+    kernels = simulator.sim_counter(b"kernels")
+    assert set(w.get_value().flat) == {3}
+    assert simulator.sim_counter(b"kernels") == kernels + 1  # the update was still queued
+
+
+def test_queued_calls_each_get_their_own_arguments():
+    x, i, total = T.dvector(), T.lscalar(), symdl.shared(np.zeros(4))
+    from_host = symdl.function([x, i], updates={total: total * 2 + x * i})
+    scaled = symdl.function([x], symdl.Out(x * 2, on_device=True))
+    arrays, value, wanted = [on_device(np.full(4, float(n))) for n in range(9)], np.zeros(4), np.zeros(4)
+    for n in range(9):
+        value[:] = n
+        from_host(value, n + 1)
+        wanted = wanted * 2 + value * (n + 1)
+    results = [scaled(array) for array in arrays]
+    assert_array_equal(total.get_value(), wanted)
+    assert [result.get()[0] for result in results] == list(range(0, 18, 2))
+
+
+def test_memory_that_another_library_can_see_is_finished_with(simulator):
+    x, w = T.dvector(), symdl.shared(np.zeros(9000))
+    f, own = symdl.function([x], updates={w: w + x}), on_device(np.ones(9000))
+    for argument, borrows in ((foreign(on_device(np.ones(9000))), False), (own, True)):
+        f(own)
+        w.get_value(borrow=borrows, return_internal_type=True)
+        f(argument)
+        kernels = simulator.sim_counter(b"kernels")
+        open_device(0).finish()
+        assert simulator.sim_counter(b"kernels") == kernels
+
+
+def test_a_tiny_recurrence_runs_inside_one_kernel(counted):
+    x, u = T.dmatrix(), symdl.shared(rng.normal(size=(20, 20)) / 5)
+    states = symdl.scan(lambda row, h: T.tanh(row + h @ u), x, T.zeros(20))[0]
+    f = symdl.function([x], updates={u: u - T.grad(states.sum(), u)})
+    assert counted(lambda: f(np.ones((100, 20))))["kernels"] < 10

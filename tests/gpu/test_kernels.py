@@ -13,6 +13,7 @@ import symdl
 import symdl.tensor as T
 from codegen.cuda.device import DeviceArray, open_device
 from codegen.cuda.libraries import compile_cubin
+from codegen.cuda.tiles import candidates
 from symdl.tensor.correlation import correlate
 
 rng = np.random.default_rng(0)
@@ -47,8 +48,8 @@ KERNELS = {
         [whole(300, 128, dtype="float64"), whole(128, dtype="float64")],
         "move_wide<2, true>",
     ),
-    "short rows": (*same(lambda x: x.max(1)), [whole(500, 13)], "reduce_group<8>"),
-    "warp rows": (*same(lambda x: x.sum(1)), [whole(70, 200)], "reduce_group<32>"),
+    "short rows": (*same(lambda x: x.max(1)), [whole(500, 13)], "reduce_group<16>"),
+    "warp rows": (*same(lambda x: x.sum(1)), [whole(700, 200)], "reduce_group<32>"),
     "block rows": (*same(lambda x: x.argmin(1)), [whole(5, 3000)], "reduce_group<256>"),
     "columns": (*same(lambda x: x.sum(0)), [whole(3001, 70)], "kernel1"),
     "few columns": (*same(lambda x: x.min(0)), [whole(90_001, 3)], "kernel1"),
@@ -73,17 +74,17 @@ KERNELS = {
         "scatter_in_order<",
     ),
     "transpose": (*same(lambda x, y: x.swapaxes(1, 2) + y), [whole(3, 70, 45), whole(3, 45, 70)], "transposed_tiles<"),
-    "small product": (*same(lambda a, b: abs(a @ b)), [whole(10, 784), whole(784, 16)], "reduce_group"),
+    "small product": (*same(lambda a, b: abs(a @ b)), [whole(10, 784), whole(784, 16)], "tiled_product<"),
     "tiles": (
         *same(lambda a, b, c: abs(a.T @ b + c)),
         [whole(70, 130), whole(70, 131), whole(131)],
-        "tiled_product<f32, 1",
+        "tiled_product<f32, i32",
     ),
-    "large tiles": (*same(lambda a, b: a @ b.T), [whole(750, 19), whole(730, 19)], "tiled_product<f32, 4"),
+    "large tiles": (*same(lambda a, b: a @ b.T), [whole(750, 19), whole(730, 19)], "tiled_product<f32, i32"),
     "integer tiles": (
         *same(lambda a, b: a @ b),
         [whole(2, 300, 40, dtype="int32"), whole(2, 40, 290, dtype="int32")],
-        "tiled_product<i32, 2",
+        "tiled_product<i32, i32",
     ),
 }
 
@@ -101,6 +102,23 @@ def test_kernel(name, either_order):
     assert expected in f.source().partition('extern "C"')[2]
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_any_way_to_tile_a_product(seed, monkeypatch):
+    own = np.random.default_rng(seed)
+
+    def any_tiles(problem, in_one_block):
+        return own.choice([tiles for tiles in candidates(problem, in_one_block) if bool(tiles.stage) == seed % 2])
+
+    def formula(a, b):
+        return abs((a.T if seed & 2 else a) @ (b.T if seed & 4 else b)) + seed
+
+    monkeypatch.setattr("codegen.cuda.products.choose_tiles", any_tiles)
+    rows, depth, columns = own.integers(17, 150, 3)
+    shapes = (depth, rows) if seed & 2 else (rows, depth), (columns, depth) if seed & 4 else (depth, columns)
+    values = [whole(*shape, dtype="float64" if seed % 3 else "float32") for shape in shapes]
+    assert_array_equal(compiled(formula, values)(*values), formula(*values))
+
+
 PRODUCTS = {
     "plain": (lambda a, b: a @ b, (260, 270), (270, 250)),
     "both transposed, with an epilogue": (lambda a, b: abs(a.T @ b.T) + 1, (270, 260), (250, 270)),
@@ -115,7 +133,7 @@ PRODUCTS = {
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_large_products_through_cublas(name, dtype):
+def test_large_products_through_cublas(name, dtype, early_cublas):
     function, *shapes = PRODUCTS[name]
     values = [whole(*shape, dtype=dtype) for shape in shapes]
     f = compiled(function, values)
@@ -130,7 +148,7 @@ def test_large_products_through_cublas(name, dtype):
 
 
 @pytest.mark.parametrize("tf32", [False, True])
-def test_tf32_is_used_only_on_request(tf32, configure, counted):
+def test_tf32_is_used_only_on_request(tf32, configure, counted, early_cublas):
     configure(tf32=tf32)
     values = [whole(260, 260)] * 2
     did = counted(lambda: compiled(T.dot, values)(*values))
@@ -159,9 +177,9 @@ def test_benchmark_kernels_spill_no_registers(name, size):
 
 
 CONVOLUTIONS = {
-    "1-D": ((8, 1, 16, 3000), (1, 16, 16, 3), (1,), (2,)),
-    "2-D in groups, with strides": ((4, 2, 16, 61, 50), (2, 24, 16, 3, 3), (2, 1), (1, 1)),
-    "3-D": ((2, 1, 8, 20, 20, 20), (1, 16, 8, 2, 3, 2), (1, 1, 1), (1, 1, 1)),
+    "1-D": ((3, 1, 9, 300), (1, 16, 9, 3), (1,), (2,)),
+    "2-D in groups, with strides": ((4, 2, 5, 21, 20), (2, 24, 5, 3, 3), (2, 1), (1, 1)),
+    "3-D": ((2, 1, 4, 9, 10, 8), (1, 16, 4, 2, 3, 2), (1, 1, 1), (1, 1, 1)),
 }
 
 
@@ -177,16 +195,9 @@ def convolution_step(name, device):
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_large_convolutions_and_their_gradients_match_the_cpu(name):
+def test_convolutions_and_their_gradients_match_the_cpu(name):
     gpu, cpu = (convolution_step(name, device) for device in ("cuda", "cpu"))
     images = whole(*CONVOLUTIONS[name][0])
     for batch in (images, images, images[1:], images[:0]):
         for got, wanted in zip(gpu(batch), cpu(batch)):
             assert_array_equal(got, wanted)
-
-
-def test_large_convolutions_go_to_cudnn_in_true_float32(counted):
-    f, images = convolution_step("3-D", "cuda"), whole(*CONVOLUTIONS["3-D"][0])
-    f(images), f(images)
-    did = counted(lambda: f(images))
-    assert (did["cudnn convolutions"], did["tf32 products"], did["submissions"]) == (3, 0, 1)
