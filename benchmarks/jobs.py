@@ -1,27 +1,12 @@
-"""The jobs. Each is written once, against `ops`: an engine's own functions under common names."""
+"""The fourteen core jobs, and the way to make any job by name."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
-
-
-@dataclass
-class Job:
-    """`formula(ops, *parameters, *inputs)` is the result. With parameters it is a loss, and a call is one step."""
-
-    formula: Callable
-    inputs: list
-    parameters: list = field(default_factory=list)
-    optimizer: str = "sgd"
-    rate: float = 0.01
-
-
-def normal(rng, dtype, *shape, scale=1.0):
-    return np.asarray(rng.standard_normal(shape) * scale, dtype) if rng.standard_normal else np.zeros(shape, dtype)
+from formulas import Job, dense_layers, dense_products, filters, normal, perceptron, through_dense, training_flops
+from width_jobs import WIDTH_JOBS
 
 
 def multiply(rng, dtype="float64"):
@@ -35,18 +20,20 @@ def linreg(rng, dtype="float64"):
 
 
 def polynomial(rng, n=1_000_000, dtype="float64"):
-    return Job(lambda ops, a, b: a**2 + b**2 + 2 * a * b, [normal(rng, dtype, n), normal(rng, dtype, n)])
+    inputs = [normal(rng, dtype, n), normal(rng, dtype, n)]
+    return Job(lambda ops, a, b: a**2 + b**2 + 2 * a * b, inputs, flops=6 * n, result_size=n)
 
 
 def transcendental(rng, n=1_000_000, dtype="float32"):
     def formula(ops, a, b):
         return ops.tanh(a) * ops.sigmoid(b) + ops.log(1 + ops.exp(a * b))
 
-    return Job(formula, [normal(rng, dtype, n), normal(rng, dtype, n)])
+    return Job(formula, [normal(rng, dtype, n), normal(rng, dtype, n)], flops=8 * n, result_size=n)
 
 
 def softmax(rng, rows=512, columns=1000, dtype="float32"):
-    return Job(lambda ops, x: ops.softmax(x), [normal(rng, dtype, rows, columns)])
+    size = rows * columns
+    return Job(lambda ops, x: ops.softmax(x), [normal(rng, dtype, rows, columns)], flops=5 * size, result_size=size)
 
 
 def logreg(rng, rows=400, features=784, dtype="float64"):
@@ -54,7 +41,8 @@ def logreg(rng, rows=400, features=784, dtype="float64"):
         return ops.logistic_loss(x @ w + b, y) + 0.01 * ops.sum(w**2)
 
     inputs = [normal(rng, dtype, rows, features), rng.integers(0, 2, rows).astype(dtype)]
-    return Job(loss, inputs, [normal(rng, dtype, features, scale=0.03), np.zeros((), dtype)], rate=0.1)
+    parameters = [normal(rng, dtype, features, scale=0.03), np.zeros((), dtype)]
+    return Job(loss, inputs, parameters, rate=0.1, flops=training_flops(rows * features))
 
 
 def mixture(rng, points=10_000, components=8, dtype="float64"):
@@ -64,49 +52,28 @@ def mixture(rng, points=10_000, components=8, dtype="float64"):
         return -ops.mean(ops.logsumexp(log_weights - log_widths - 0.5 * z**2 - 0.5 * math.log(2 * math.pi), 1))
 
     parameters = [normal(rng, dtype, components, scale=scale) for scale in (2, 0.1, 0.1)]
-    return Job(loss, [normal(rng, dtype, points, scale=2)], parameters)
-
-
-def dense_layers(rng, dtype, widths):
-    return [x for m, n in pairwise(widths) for x in (normal(rng, dtype, m, n, scale=m**-0.5), np.zeros(n, dtype))]
-
-
-def through_dense(ops, x, parameters, activation):
-    for n in range(0, len(parameters), 2):
-        x = ops.dense(getattr(ops, activation)(x) if n else x, parameters[n], parameters[n + 1])
-    return x
-
-
-def perceptron(batch, widths, activation, **training):
-    def make(rng, batch=batch, widths=widths, dtype="float32"):
-        def loss(ops, *arrays):
-            *parameters, x, labels = arrays
-            return ops.cross_entropy(through_dense(ops, x, parameters, activation), labels)
-
-        inputs = [normal(rng, dtype, batch, widths[0]), rng.integers(0, widths[-1], batch)]
-        return Job(loss, inputs, dense_layers(rng, dtype, widths), **training)
-
-    return make
+    return Job(loss, [normal(rng, dtype, points, scale=2)], parameters, flops=14 * points * components)
 
 
 def convolutional(batch, side, channels, window, widths):
     def make(rng, batch=batch, side=side, channels=channels, window=window, widths=widths, dtype="float32"):
         def loss(ops, *arrays):
             *parameters, x, labels = arrays
-            x, first_dense = ops.images(x), 2 * len(channels) - 2
+            first_dense = 2 * len(channels) - 2
             for n in range(0, first_dense, 2):
                 x = ops.pool(ops.relu(ops.convolve(x, parameters[n], parameters[n + 1])))
             logits = through_dense(ops, ops.flatten(x), parameters[first_dense:], "relu")
             return ops.cross_entropy(logits, labels)
 
-        parameters, last_side = [], side
+        parameters, products, last_side = [], [], side
         for m, n in pairwise(channels):
-            filters = normal(rng, dtype, n, m, window, window, scale=(m * window**2) ** -0.5)
-            parameters += [filters, np.zeros(n, dtype)]
+            parameters += [filters(rng, dtype, m, n, window), np.zeros(n, dtype)]
             last_side = (last_side - window + 1) // 2
-        parameters += dense_layers(rng, dtype, (channels[-1] * last_side**2, *widths))
+            products.append(batch * (2 * last_side) ** 2 * parameters[-2].size)
+        widths = (channels[-1] * last_side**2, *widths)
+        parameters += dense_layers(rng, dtype, widths)
         inputs = [normal(rng, dtype, batch, channels[0], side, side), rng.integers(0, widths[-1], batch)]
-        return Job(loss, inputs, parameters)
+        return Job(loss, inputs, parameters, flops=training_flops(*products, *dense_products(batch, widths)))
 
     return make
 
@@ -118,16 +85,10 @@ def recurrent(cell, gates, steps, batch, features, units):
 
         weights = [normal(rng, dtype, n, gates * units, scale=(2 * n) ** -0.5) for n in (features, units)]
         inputs = [normal(rng, dtype, steps, batch, n) for n in (features, units)]
-        return Job(loss, inputs, [*weights, np.zeros(gates * units, dtype)], rate=0.1)
+        flops = training_flops(*(steps * batch * w.size for w in weights))
+        return Job(loss, inputs, [*weights, np.zeros(gates * units, dtype)], rate=0.1, flops=flops, is_recurrent=True)
 
     return make
-
-
-def lstm_cell(ops, gates, memory, units):
-    """The new output and memory."""
-    enter, keep, candidate, leave = (gates[:, n * units : (n + 1) * units] for n in range(4))
-    memory = ops.sigmoid(keep) * memory + ops.sigmoid(enter) * ops.tanh(candidate)
-    return ops.sigmoid(leave) * ops.tanh(memory), memory
 
 
 def total(rng, n=1_000_000):
@@ -188,14 +149,8 @@ DEVICE_JOBS = {"sum": (total, {}, {"n": 1 << 27}), "matmul": (matmul, {}, {"n": 
 
 def make_job(name, size, blank=False):
     """With `blank`, the data are zeros that take no memory until they are touched."""
-    maker, awkward, large = (JOBS | DEVICE_JOBS)[name]
+    maker, awkward, large = (JOBS | WIDTH_JOBS | DEVICE_JOBS)[name]
     zeros = SimpleNamespace(standard_normal=None, integers=lambda low, high, count: np.zeros(count, "int64"))
     return maker(
         zeros if blank else np.random.default_rng(0), **{"listed": {}, "awkward": awkward, "large": large}[size]
     )
-
-
-def adam(sqrt, rate, step, parameter, gradient, mean, square):
-    """The new parameter and moments, for engines with no optimizer of their own."""
-    mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-    return parameter - rate / (1 - 0.9**step) * mean / (sqrt(square * (1 / (1 - 0.999**step))) + 1e-8), mean, square

@@ -61,7 +61,10 @@ class Worker:
         line = self.process.stdout.readline()
         if not line:
             raise WorkerFailed(f"{self.engine} failed; the peers come with: pip install '.[benchmark]'")
-        return json.loads(line)
+        reply = json.loads(line)
+        if "unsupported" in reply:
+            raise WorkerFailed(reply["unsupported"])
+        return reply
 
     def take_turn(self):
         self.process.send_signal(signal.SIGCONT)

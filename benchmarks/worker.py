@@ -7,7 +7,7 @@ import sys
 import time
 
 import numpy as np
-from engines import ENGINES
+from engines import ENGINES, Unsupported
 from jobs import make_job
 
 BURST_SECONDS = {"cpu": 0.06, "cuda": 0.02}
@@ -36,12 +36,18 @@ def burst(step, arguments, calls):
     return (time.perf_counter() - start) / calls
 
 
-def main(engine, job, size, device):
-    step, arguments, finish = ENGINES[engine](make_job(job, size), device)
+def main(engine, name, size, device):
+    job = make_job(name, size)
+    try:
+        step, arguments, finish = ENGINES[engine](job, device)
+    except Unsupported as reason:
+        return report(unsupported=str(reason))
     arguments = tuple(arguments)
-    first = finish(step(*arguments))
+    certain = [job.without_chance.get(position, argument) for position, argument in enumerate(arguments)]
+    del job  # an engine that has copied its arrays is not charged for them twice
+    first = finish(step(*certain))
     report(ready=True)
-    answers = summary(first) + [number for _ in range(3) for number in summary(finish(step(*arguments)))]
+    answers = summary(first) + [number for _ in range(3) for number in summary(finish(step(*certain)))]
     calls = 1
     while burst(step, arguments, calls) * calls < BURST_SECONDS[device]:
         calls *= 2
