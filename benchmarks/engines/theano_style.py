@@ -36,9 +36,8 @@ def operations(library, T, **own):
         return ops.batched_dot(weights, v).reshape((batch, heads, length, depth)).dimshuffle(0, 2, 1, 3)
 
     def sum_by_label(rows, labels, count):
-        return T.inc_subtensor(
-            T.zeros((count, *(rows.shape[n] for n in range(1, rows.ndim))), rows.dtype)[labels], rows
-        )
+        zeros = T.zeros((count, *(rows.shape[n] for n in range(1, rows.ndim))), rows.dtype)
+        return T.inc_subtensor(zeros[labels], rows)
 
     def hessian_times(loss_of, parameters, vectors):
         gradients = library.grad(loss_of(parameters), parameters)
