@@ -10,7 +10,7 @@ import scipy.special
 import torch
 import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
-from run import microseconds, row
+from report import microseconds, row
 
 import symdl
 import symdl.tensor as T

@@ -2,9 +2,12 @@
 
 import itertools
 import json
+import math
+import re
 import resource
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from engines import ENGINES, Unsupported
@@ -36,6 +39,19 @@ def burst(step, arguments, calls):
     return (time.perf_counter() - start) / calls
 
 
+def calls_in_a_burst(step, arguments, seconds):
+    calls = 1
+    while (each := burst(step, arguments, calls)) * calls < seconds / 2:
+        calls *= 2
+    return math.ceil(seconds / each)
+
+
+def peak_megabytes():
+    """From the kernel's figure for this program if it has one, since `getrusage` includes that of its parent."""
+    own = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return (int(own[1]) if own else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) / 1024
+
+
 def main(engine, name, size, device):
     job = make_job(name, size)
     try:
@@ -48,14 +64,12 @@ def main(engine, name, size, device):
     first = finish(step(*certain))
     report(ready=True)
     answers = summary(first) + [number for _ in range(3) for number in summary(finish(step(*certain)))]
-    calls = 1
-    while burst(step, arguments, calls) * calls < BURST_SECONDS[device]:
-        calls *= 2
+    calls = calls_in_a_burst(step, arguments, BURST_SECONDS[device])
     report(answers=answers)
     for _ in sys.stdin:
         burst(step, arguments, max(calls // 4, 1))  # wakes the threads and fills the caches
         seconds = burst(step, arguments, calls)
-        report(seconds=seconds, peak_megabytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+        report(seconds=seconds, peak_megabytes=peak_megabytes())
 
 
 if __name__ == "__main__":
