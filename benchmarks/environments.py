@@ -1,16 +1,18 @@
 """The environment variables of an engine's process."""
 
 import os
+from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_dispatch__
 
+CACHE = Path.home() / ".cache" / "symdl-benchmarks"
 _LISTS = {"SYMDL_FLAGS": ",", "PYTENSOR_FLAGS": ",", "XLA_FLAGS": " "}  # which add to the user's, with this separator
 _KEEP_MEMORY = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31 - 1))
 HELD_TO = {
     "native": {},
     "avx2": {
         "SYMDL_FLAGS": "simd=avx2",
-        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type=",  # YNNPACK ignores the limit
         "ATEN_CPU_CAPABILITY": "avx2",
         "TORCHINDUCTOR_CPP_MARCH": "haswell",
         "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -27,6 +29,7 @@ HELD_TO = {
 def environment(engine, cache, isa="native"):
     """Gives the engine its best settings for that instruction set, and its compile cache in `cache`."""
     settings = {key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    cache = Path(cache, isa) if HELD_TO[isa] else cache
     caches = {
         "SYMDL_FLAGS": f"base_compiledir={cache}/symdl",
         "PYTENSOR_FLAGS": f"base_compiledir={cache}/pytensor",

@@ -1,8 +1,6 @@
 """Times each family of operations, forward and gradient, small and large, beside NumPy and PyTorch."""
 
 import sys
-import time
-import timeit
 
 import numpy as np
 import scipy.sparse
@@ -11,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 from report import microseconds, row
+from timing import let_threads_sleep, seconds
 
 import symdl
 import symdl.tensor as T
@@ -112,13 +111,6 @@ FAMILIES = {
 }
 
 
-def seconds(function, arguments):
-    time.sleep(0.03)  # the other engines' threads go to sleep
-    timer = timeit.Timer(lambda: function(*arguments))
-    calls = max(1, int(0.01 / min(timer.repeat(3, 1))))
-    return np.median(timer.repeat(5, calls)) / calls
-
-
 def main(names):
     row("family", "size", "symdl", "NumPy", "PyTorch", "symdl gradient", "PyTorch gradient")
     row(*["---"] * 7)
@@ -144,7 +136,7 @@ def main(names):
             (backward, values),
             (torch_backward, tensors),
         ]
-        row(name, size, *(microseconds(seconds(*pair)) for pair in timed))
+        row(name, size, *(let_threads_sleep() or microseconds(seconds(*pair)) for pair in timed))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from environments import HELD_TO
+from environments import CACHE, HELD_TO
 from jobs import JOBS, make_job
 from limits import Machine
 from racing import Declined, Worker, WorkerFailed, race
@@ -83,7 +83,7 @@ def parse_options():
     parser.add_argument("--rounds", type=int, default=9, help="turns that each engine takes")
     parser.add_argument("--starts", type=int, default=1, help="times to time each start-up; 0 skips that")
     parser.add_argument("--isa", default="native", choices=HELD_TO, help="hold every engine to this instruction set")
-    parser.add_argument("--cache", type=Path, default=Path.home() / ".cache" / "symdl-benchmarks")
+    parser.add_argument("--cache", type=Path, default=CACHE)
     parser.add_argument("--chart", type=Path, help="draw the chart in this SVG or PNG file")
     parser.add_argument("--write", action="store_true", help=f"put the table in docs/{PAGE.name}, and the chart by it")
     options = parser.parse_args()
@@ -93,8 +93,6 @@ def parse_options():
     if options.rounds < 1 or options.starts < 0:
         parser.error("--rounds must be positive, and --starts must not be negative")
     options.engines = ["symdl", *options.peers]
-    if options.isa != "native":
-        options.cache /= options.isa
     if options.write:
         options.chart = options.chart or PAGE.with_suffix(".svg")
         try:
