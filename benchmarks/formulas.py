@@ -53,6 +53,10 @@ class Job:
     def moved_bytes(self):
         return self.working_bytes + (self.state_bytes if self.optimizer else 0)
 
+    def certain(self, arguments):
+        """Those on which engines with different random numbers must agree."""
+        return [self.without_chance.get(position, argument) for position, argument in enumerate(arguments)]
+
     def with_channels_last(self):
         """Images become (batch, row, column, channel), and filters (row, column, input, output)."""
 

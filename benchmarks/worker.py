@@ -59,7 +59,7 @@ def main(engine, name, size, device):
     except Unsupported as reason:
         return report(unsupported=str(reason))
     arguments = tuple(arguments)
-    certain = [job.without_chance.get(position, argument) for position, argument in enumerate(arguments)]
+    certain = job.certain(arguments)
     del job  # an engine that has copied its arrays is not charged for them twice
     first = finish(step(*certain))
     report(ready=True)
