@@ -16,7 +16,8 @@ from pathlib import Path
 
 from engines import ENGINES
 from jobs import DEVICE_JOBS, JOBS, make_job
-from run import Worker, WorkerFailed, microseconds, race, row
+from racing import Worker, WorkerFailed, race
+from report import microseconds, row
 
 ROOT = Path(__file__).parent.parent
 TESTS = [

@@ -45,7 +45,15 @@ class Tensor:
         long = [n for n, extent in enumerate(self.shape) if extent is not E.ONE]
         widest = max(loads([self.value]), key=lambda x: sum(axis(n) in x.symbols for n in long), default=None)
         in_order = [n for n in long if widest is not None and E.stride(offset_of(widest), axis(n)) is E.ONE]
-        return [None, *long, *in_order][-1]
+        return self.turned_axis if self.turned_axis is not None else [None, *long, *in_order][-1]
+
+    @property
+    def turned_axis(self) -> int | None:
+        """The one along which it reads a turned buffer in order. What is computed from it is best turned alike."""
+        turned = (offset_of(load) for load in loads([self.value]) if load.param.innermost is not None)
+        return next(
+            (n for x in turned for n in reversed(range(len(self.shape))) if E.stride(x, axis(n)) is E.ONE), None
+        )
 
     @property
     def buffer(self) -> Buffer | None:
@@ -60,6 +68,9 @@ class Builder:
 
     def __init__(self, parent: Builder | None = None, has_vectors: bool = True) -> None:
         self.has_vectors: bool = parent.has_vectors if parent else has_vectors
+        self.parent = parent
+        self.changing: set[Buffer] = set()  # the parent's buffers that the loop writes
+        self._turned: dict[tuple[Buffer, int], Buffer] = {}
         self.extents: list[Expr] = []
         self.segments = [Segment()]
         self.results: dict[Buffer, tuple[Expr, ...]] = {}
@@ -203,15 +214,34 @@ class Builder:
             self.segments[-1].stages.append(stage)
         return Tensor(stage.out.shape, whole(stage.out))
 
-    def temporary(self, dtype: str, shape: Sequence[Expr]) -> Buffer:
+    def temporary(self, dtype: str, shape: Sequence[Expr], innermost: int | None = None) -> Buffer:
         buffer = Buffer(dtype, tuple(map(self.canonical, shape)))
+        if innermost is not None and innermost < len(shape) and buffer.shape[innermost] is not E.ONE:
+            buffer.innermost = innermost if any(n is not E.ONE for n in buffer.shape[innermost + 1 :]) else None
         self._own.add(buffer)
         return buffer
 
-    def copy(self, tensor: Tensor) -> Buffer:
-        buffer = self.temporary(tensor.value.dtype, tensor.shape)
+    def copy(self, tensor: Tensor, innermost: int | None = None) -> Buffer:
+        buffer = self.temporary(tensor.value.dtype, tensor.shape, innermost)
         self.add("map", whole(buffer), tensor)
         return buffer
+
+    def in_order_along(self, load: Expr, var: Expr) -> Expr:
+        """The same element, if need be of a turned copy. A copy of what a loop leaves alone is made before the loop."""
+        buffer: Buffer = load.param
+        moving = [n for n, i in enumerate(load.args) if var in i.symbols]
+        if E.stride(offset_of(load), var) is E.ONE or len(load.args) != len(buffer.shape) or len(moving) != 1:
+            return load
+        maker = self
+        while maker.parent and maker.is_invariant(buffer):
+            maker = maker.parent
+        if (key := (buffer, moving[0])) not in maker._turned:
+            maker._turned[key] = maker.copy(Tensor(buffer.shape, whole(buffer)), moving[0])
+        return maker._turned[key][load.args]
+
+    def is_invariant(self, buffer: Buffer) -> bool:
+        """Whether this builds the body of a loop, and a buffer is the same in every trip."""
+        return self.parent is not None and buffer not in self._own and buffer not in self.changing
 
     def in_memory(self, tensor: Tensor) -> Buffer:
         return tensor.buffer or self.copy(tensor)
@@ -221,7 +251,7 @@ class Builder:
         if tensor.value.op in ("const", "symbol") or len(loads([tensor.value])) == tensor.value.cost == 1:
             return tensor
         varying = tuple(n if axis(k) in tensor.value.symbols else E.ONE for k, n in enumerate(tensor.shape))
-        return Tensor(tensor.shape, whole(self.copy(replace(tensor, shape=varying))))
+        return Tensor(tensor.shape, whole(self.copy(replace(tensor, shape=varying), tensor.turned_axis)))
 
     def _claim(self, tensor: Tensor) -> Buffer:
         buffer = tensor.buffer

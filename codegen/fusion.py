@@ -114,7 +114,9 @@ class _Scheduler:
             return None
         if seed.kind == "product":
             fed = any(need in group for need in self.needs[stage])
-            options = [tuple(stage.domain)] if stage.kind == "map" and fed else []
+            own_axes = dict(zip((var for var in seed.target.args if var in seed.domain), stage.domain))
+            is_alike = len(stage.domain) == len(extents) and stage.kind == "map"
+            options = [tuple(own_axes[var] for var in group[seed])] if is_alike and fed else []
         else:
             options = self.next_loops(stage)
         for own in options:
@@ -144,7 +146,9 @@ class _Scheduler:
         if seed.kind in ("write", "scan"):
             return {seed: tuple(seed.domain)}
         if seed.kind == "product":
-            return self._grow(seed, tuple(var for var in seed.target.args if var in seed.domain))
+            return self._grow(
+                seed, tuple(var for var in (seed.target.args[n] for n in seed.out.order) if var in seed.domain)
+            )
         groups = [self._grow(seed, own) for own in self.next_loops(seed)]
         return max(groups, key=lambda group: (sum(stage.work for stage in group), seed.reduced.isdisjoint(group[seed])))
 
@@ -202,7 +206,7 @@ def _localize(nest: Nest, private: set[Buffer]) -> Nest:
     declared: dict[Expr, list[Buffer]] = defaultdict(list)
     for buffer, home in homes.items():
         outer = {loop.var for loop in home}
-        kept = [n for n, i in enumerate(written[buffer]) if i not in outer and i is not E.ZERO]
+        kept = [n for n in buffer.order if written[buffer][n] not in outer and written[buffer][n] is not E.ZERO]
         shape = tuple(buffer.shape[n] for n in kept)
         shrunk[buffer] = Buffer(buffer.dtype, padded(shape) if len(shape) == 1 else shape, "local"), kept
         declared[home[-1].var].append(shrunk[buffer][0])

@@ -122,7 +122,8 @@ class _Loop:
 
     def stack(self, buffer: Buffer) -> Buffer:
         if buffer not in self.stacks:
-            self.stacks[buffer] = Buffer(buffer.dtype, (self.count, *buffer.shape))
+            turned = None if buffer.innermost is None else buffer.innermost + 1
+            self.stacks[buffer] = Buffer(buffer.dtype, (self.count, *buffer.shape), innermost=turned)
         return self.stacks[buffer]
 
     def _in_stack(self, load: Expr, row: Expr) -> Expr:
@@ -217,7 +218,7 @@ class _Loop:
                 if stage.kind == "map" and value.cost < _MOST_COMPARED_COST:
                     maps[stage.out] = replace(stage, value=value)
                 ranges = self.count, stage.out.shape, tuple(stage.domain.items()), frozenset(stage.reduced)
-                yield stage, (value, stage.combine, stage.out.dtype, stage.target.args, ranges)
+                yield stage, (value, stage.combine, stage.out.dtype, stage.out.innermost, stage.target.args, ranges)
 
     def reuse(self, known: dict[Hashable, tuple[_Loop, Buffer]]) -> None:
         found: dict[Buffer, tuple[_Loop, Buffer]] = {}
@@ -263,7 +264,8 @@ class _Loop:
                 own = [term for term in _addends(stage.value) if any(x.param is old for x in loads([term]))]
                 adds = stage.kind == "map" and not stage.is_piece and own == [old[stage.target.args]]
                 scatters = stage.base is old and stage.combine == "add" and not own
-                if (adds or scatters) and not readers[new] and new not in self._checked and new.shape == old.shape:
+                is_alike = new.shape == old.shape and new.order == old.order
+                if (adds or scatters) and is_alike and not readers[new] and new not in self._checked:
                     totals[stage] = old
         return totals
 

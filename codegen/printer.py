@@ -16,7 +16,7 @@ from typing import Any
 from codegen import expr as E
 from codegen.expr import Expr
 from codegen.functions import DEFINITIONS
-from codegen.program import Call, Declare, For, If, Let, Statement, Store, written
+from codegen.program import Address, Call, Declare, For, If, Lambda, Let, Statement, Store, written
 from codegen.stages import Buffer, offset_of
 
 TYPEDEFS = """\
@@ -257,6 +257,12 @@ class Printer:
 
     def let(self, symbol: Expr, value: Expr) -> None:
         self.bind(symbol, self.assign(symbol.dtype, self.value(value).parts), self.depth)
+
+    def argument(self, given: Expr | Address | Lambda) -> str:
+        if isinstance(given, Address):
+            return f"{self.name_of(given.element.param)} + {self.value(offset_of(given.element))}"
+        assert isinstance(given, Expr), "C has no lambdas"
+        return str(self.value(given))
 
     def call_skeleton(self, call: Call) -> None:
         raise NotImplementedError(f"this target has no {call.function}")

@@ -22,7 +22,7 @@ MOST_ELEMENTS = 1 << 44  # far beyond any memory, and far below what overflows a
 
 @dataclass(eq=False)
 class Buffer:
-    """A row-major array. Its role says whose it is.
+    """A row-major array, unless it is turned so that another axis is `innermost`. Its role says whose it is.
 
     Operands and results are the caller's, provided ones a callback's, locals one kernel's, shared ones a GPU block's.
     """
@@ -32,6 +32,12 @@ class Buffer:
     role: Literal["operand", "result", "provided", "temporary", "local", "shared"] = "temporary"
     position: int = field(default_factory=lambda: next(_numbers))
     lanes: int = 1  # a local with several lanes holds one copy of itself for each vector lane
+    innermost: int | None = None
+
+    @property
+    def order(self) -> list[int]:
+        """Its axes as they lie in memory."""
+        return sorted(range(len(self.shape)), key=lambda n: n == self.innermost)
 
     @property
     def size(self) -> Expr:
@@ -79,7 +85,10 @@ def padded(shape: Sequence[Expr]) -> tuple[Expr, ...]:
 
 
 def offset_of(load: Expr) -> Expr:
-    return flat_offset(load.param.shape, load.args)
+    buffer = load.param
+    if buffer.innermost is None or len(load.args) == 1:
+        return flat_offset(buffer.shape, load.args)
+    return flat_offset([buffer.shape[n] for n in buffer.order], [load.args[n] for n in buffer.order])
 
 
 def loads(roots: Iterable[Expr]) -> list[Expr]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from codegen import expr as E
 from codegen.expr import Expr
 from codegen.fusion import memory_order
-from codegen.program import Declare, Statement, Store
+from codegen.program import Declare, Let, Statement, Store
 from codegen.stages import (
     Buffer,
     Loop,
@@ -58,6 +58,54 @@ def unflattened(number: Expr, loops: Sequence[Loop]) -> dict[Expr, Expr]:
     for loop in reversed(loops[1:]):
         number, place[loop.var] = number // loop.extent, number % loop.extent
     return place | {loop.var: number for loop in loops[:1]}
+
+
+def count_trips(loops: Sequence[Loop]) -> Expr:
+    return E.product(E.grouped(loop.extent) for loop in loops)
+
+
+def lets(number: Expr, loops: Sequence[Loop]) -> list[Statement]:
+    return [Let(var, index) for var, index in unflattened(number, loops).items()]
+
+
+def outer_loops(body: Body) -> list[Loop]:
+    """The loops that everything in `body` is inside, as far as the first that has locals."""
+    chain: list[Loop] = []
+    while len(body) == 1 and isinstance(body[0], Loop) and not (chain and chain[-1].locals):
+        chain.append(body[0])
+        body = body[0].body
+    return chain
+
+
+def crosswise_loads(loops: Sequence[Loop], run: Sequence[Stage], shortest: int) -> tuple[Loop, list[Expr]] | None:
+    """Loads that jump along the last loop but lie in order along another, and that loop."""
+    *others, columns = loops
+    reads = dict.fromkeys(load for stage in run for load in stage.loads if load.param.role != "local")
+    jumping = [x for x in reads if E.stride(x.args[0], columns.var) not in (None, E.ZERO, E.ONE)]
+    for rows in others:
+        found = [x for x in jumping if E.stride(x.args[0], rows.var) is E.ONE]
+        if found and min(E.estimate(rows.extent), E.estimate(columns.extent)) >= shortest:
+            return rows, found
+    return None
+
+
+def finishing(product: Stage, epilogue: Sequence[Stage], total: Expr) -> list[tuple[Expr, Expr]]:
+    """What to store where, once one of a product's sums is known."""
+    out = product.target
+    stores = [(stage.target, E.replace(stage.value, {out: total})) for stage in epilogue]
+    return stores if out.param.role == "local" or out is total else [(out, total), *stores]
+
+
+def joining_parts(product: Stage, epilogue: Sequence[Stage], loops: Sequence[Loop], part: Loop) -> tuple[Expr, Body]:
+    """Where each part of the depth leaves its sums, and the nest that adds them in order and finishes the product."""
+    shape, dtype = tuple(loop.extent for loop in (part, *loops)), product.value.dtype
+    partial = Buffer(dtype, shape)[flat_offset(shape, [loop.var for loop in (part, *loops)])]
+    each, whole = E.symbol("part"), Buffer(dtype, (), "local")
+    terms = E.substitute(partial, {part.var: each})
+    join = Stage("reduce", whole[E.ZERO], terms, {each: part.extent}, "add", frozenset({each}))
+    last = (Stage("map", *store, {}) for store in finishing(product, epilogue, join.target))
+    innermost = replace(loops[-1], body=(*nested(join.domain, join), *last), locals=(whole,))
+    return partial, flattened(nested({loop.var: loop.extent for loop in loops[:-1]}, innermost))
 
 
 def in_parts(body: Body, var: Expr, part: Expr, parts: Expr) -> tuple[Body, list[Body]]:

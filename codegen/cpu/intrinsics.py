@@ -10,11 +10,11 @@ from string import Template
 
 from codegen.cpu.target import Cpu
 
-PERMUTE = """\
+MIX = """\
 #ifdef __clang__
-#define PERMUTE(v, Indices, ...) __builtin_shufflevector(v, v, __VA_ARGS__)
+#define MIX(a, b, Indices, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define PERMUTE(v, Indices, ...) __builtin_shuffle(v, (Indices){__VA_ARGS__})
+#define MIX(a, b, Indices, ...) __builtin_shuffle(a, b, (Indices){__VA_ARGS__})
 #endif"""
 
 _PORTABLE = {
@@ -120,3 +120,29 @@ def instruction(cpu: Cpu, name: str, vector: str, size: int, width: int, arity: 
     operands = ", ".join(f'"{register}"({x})' for x in inputs)
     signature = f"static inline {vector} {name}_{vector}({', '.join(f'{vector} {x}' for x in formals)})"
     return f'{signature} {{ {declare}__asm__("{text}" : {output} : {operands}); return c; }}'
+
+
+def transposition(vector: str, indices: str, width: int) -> str:
+    """A C function for `to[k * to_pitch + r] = from[r * from_pitch + k]`, which works a square of vectors at a time."""
+    element, lanes = vector.partition("x")[0], range(width)
+    lines = [f"{vector} t, " + ", ".join(f"v{n} = load_{vector}(from + ROW({n}) + k, length - k)" for n in lanes) + ";"]
+    distance = width
+    while distance := distance // 2:  # swaps the corners of ever smaller squares
+        low = ", ".join(str(lane + (width - distance) * bool(lane & distance)) for lane in lanes)
+        high = ", ".join(str(lane + (width if lane & distance else distance)) for lane in lanes)
+        for a, b in ((f"v{n}", f"v{n + distance}") for n in lanes if not n & distance):
+            lines.append(f"t = {a}; {a} = MIX(t, {b}, {indices}, {low}); {b} = MIX(t, {b}, {indices}, {high});")
+    lines += [
+        f"store_{vector}(to + (k + {n}) * to_pitch + r, v{n}, rows - r); if (k + {n + 1} == length) break;"
+        for n in lanes
+    ]
+    return "\n".join(
+        [
+            "#define ROW(n) (r + n < rows ? r + n : rows - 1) * from_pitch",
+            f"__attribute__((noinline)) static void transpose_{vector}(",
+            f"    {element} *to, i64 to_pitch, const {element} *from, i64 from_pitch, i64 rows, i64 length) {{",
+            f"  for (i64 r = 0; r < rows; r += {width}) for (i64 k = 0; k < length; k += {width}) {{",
+            *("    " + line for line in lines),
+            "  }\n}",
+        ]
+    )

@@ -29,6 +29,11 @@ def count_chunks(work: Expr, cpu: Cpu) -> Expr:
     return E.maximum(E.minimum(work // GRAIN, cpu.threads), 1)
 
 
+def share_of(count: Expr, chunks: Expr) -> tuple[Expr, Expr]:
+    """Where a chunk's stretch of equal pieces of work starts and stops."""
+    return (E.ZERO, count) if chunks is E.ONE else (count * CHUNK // chunks, count * (CHUNK + 1) // chunks)
+
+
 def _operations(run: Sequence[Stage]) -> list[Expr]:
     """What a run computes each time. The rest is the same throughout the kernel, and is computed once."""
     changing: dict[Expr, None] = {}
@@ -76,6 +81,8 @@ class VectorTiler(Tiler):
     def _lane_cost(self, expr: Expr, var: Expr, lanes: int) -> float:
         if expr.op == "fold":
             return math.inf
+        if expr.is_small and var not in expr.symbols:
+            return 0  # an index that all lanes share, for which the scalar units have time
         if expr.op == "load":
             step = E.stride(expr.args[0], var)
             if step not in (E.ZERO, E.ONE):
@@ -177,8 +184,9 @@ def tile_loops(body: Sequence[Loop | Stage], cpu: Cpu) -> list[Kernel]:
     if tiler.chunks is E.ONE:
         return [Kernel(tiler.statements(body), work=work)]
     unit = tiler.lanes.get(loop.var, 1)
-    units = E.ceil_div(loop.extent, unit)
-    start, stop = (E.minimum(units * edge // tiler.chunks * unit, loop.extent) for edge in (CHUNK, CHUNK + 1))
+    start, stop = (
+        E.minimum(edge * unit, loop.extent) for edge in share_of(E.ceil_div(loop.extent, unit), tiler.chunks)
+    )
     tiler.spans[loop.var] = start, stop
     body, second_passes = in_parts(body, loop.var, CHUNK, tiler.chunks)
     kernels = [Kernel(tiler.statements(body), tiler.chunks, work)]

@@ -1,200 +1,222 @@
 """Tiles a matrix product for the CPU: a block of sums stays in registers, then meets its epilogue.
 
-The tile spans some `rows` of one output axis and some vectors of `columns` along another. The
-operand that varies along the columns is read a panel at a time, and packed first where that pays.
-No sum is split between threads.
+The operand that varies along the columns is read a panel at a time, and packed first where that
+pays. Threads share the tiles, or the depth if there are too few panels to go round.
 """
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from codegen import expr as E
-from codegen.cpu.loops import VectorTiler, count_chunks
+from codegen.cpu.loops import VectorTiler, count_chunks, share_of, tile_loops
 from codegen.cpu.target import Cpu
+from codegen.cpu.tiles import choose_tile
+from codegen.cpu.transpositions import transpose
 from codegen.expr import Expr
-from codegen.program import CHUNK, For, If, Kernel, Statement, Store
-from codegen.stages import Buffer, Loop, Stage, flat_offset, leaves, pair
-from codegen.tiling import summed_loops, unflattened
+from codegen.program import CHUNK, Address, Call, For, If, Kernel, Statement, Store
+from codegen.stages import Buffer, Loop, flat_offset, leaves, loads, pair
+from codegen.tiling import Body, count_trips, finishing, joining_parts, lets, summed_loops, unflattened
 
 _PANEL_BYTES = 256 << 10  # a panel should stay in the second-level cache while rows stream past it
-_MOST_ROWS = 12  # each row needs an address register
-_MOST_VECTORS = 6
+_FAR_BYTES = 256 << 10  # an array this large is not likely to be in that cache
+_LINE_BYTES = 64
+_PAGE_BYTES = 4096
 
 
-@dataclass(frozen=True)
-class _Tile:
-    row: Loop
-    column: Loop
-    left: Expr  # the operand that varies along the rows
-    right: Expr
-    rows: int
-    vectors: int
-    columns: int
-    packed: bool
-    cost: float
-
-
-def _tiles(loops: Sequence[Loop], product: Stage, epilogue: Sequence[Stage], depth: int, cpu: Cpu) -> Iterator[_Tile]:
-    """Every way to tile, with its cost in cycles."""
-    size = E.itemsize(product.value.dtype)
-    lanes = cpu.lanes(size)
-    accesses = [product.target, *(load for stage in epilogue for load in (stage.target, *stage.loads))]
-    for row, column in itertools.permutations(loops, 2):
-        left, right = sorted(product.value.args, key=lambda operand: column.var in operand.symbols)
-        if column.var in left.symbols or row.var in right.symbols:
-            continue
-        m, n = max(E.estimate(row.extent), 1), max(E.estimate(column.extent), 1)
-        others = math.prod(E.estimate(loop.extent) for loop in loops if loop not in (row, column))
-        in_order = E.stride(right.args[0], column.var) is E.ONE
-        scattered = sum(E.stride(access.args[0], column.var) not in (E.ZERO, E.ONE) for access in accesses)
-        for vectors in range(1, _MOST_VECTORS + 1):
-            columns = vectors * lanes
-            panels = math.ceil(n / columns)
-            ragged = column.extent % columns is not E.ZERO
-            most_rows = min((cpu.isa.registers - vectors - 1) // vectors, _MOST_ROWS, m)
-            for rows in range(1, most_rows + 1):
-                tiles = math.ceil(m / rows)
-                packed = not in_order or (ragged and not cpu.has_masks) or (tiles >= 8 and panels > 1)
-                step = max(rows * vectors / 2, (rows + 1.5 * vectors) / 2, 4) + 0.25 * vectors + 0.5
-                packing = depth * (vectors if in_order else columns) * packed
-                cost = panels * (tiles * (depth * step + rows * vectors + 20) + packing) + scattered * m * n
-                yield _Tile(row, column, left, right, rows, vectors, columns, packed, cost * others)
-
-
-def _around(loops: Sequence[Loop], span: tuple[Expr, Expr], body: Sequence[Statement]) -> For:
+def _around(loops: Sequence[Loop], span: tuple[Expr, Expr], body: Sequence[Statement]) -> Sequence[Statement]:
     """`body` in the summed loops, the outermost of which covers only `span`."""
-    for loop in reversed(loops[1:]):
-        body = [For(loop.var, E.ZERO, loop.extent, body)]
-    return For(loops[0].var, *span, body)
+    for loop in reversed(loops):
+        body = [For(loop.var, *(span if loop is loops[0] else (E.ZERO, loop.extent)), body)]
+    return body
 
 
 class _ProductKernel:
-    def __init__(self, body: Sequence[Loop | Stage], cpu: Cpu) -> None:
+    def __init__(self, body: Body, cpu: Cpu) -> None:
         (product, self.loops), *rest = leaves(body)
-        self.product, self.summed = summed_loops(product)
-        self.epilogue = [stage for stage, _ in rest]
-        depth = E.product(loop.extent for loop in self.summed)
-        self.tile = min(_tiles(self.loops, self.product, self.epilogue, E.estimate(depth), cpu), key=lambda t: t.cost)
-        self.dtype = self.product.value.dtype
-        self.lanes = self.tile.columns // self.tile.vectors
-        outputs = E.product(loop.extent for loop in self.loops)
-        self.work = outputs * (depth + 2 + sum(min(stage.value.cost, 40) for stage in self.epilogue)) // self.lanes
+        self.product, summed = summed_loops(product)
+        self.cpu, self.epilogue, self.dtype = cpu, [stage for stage, _ in rest], product.value.dtype
+        self.tile = tile = choose_tile(self.loops, summed, [self.product, *self.epilogue], cpu)
+        self.left, self.lanes, depth = tile.left, tile.columns // tile.vectors, count_trips(summed)
+        cost = depth + 2 + sum(min(stage.value.cost, 40) for stage in self.epilogue)
+        self.work = count_trips(self.loops) * cost // self.lanes
         self.tiler = VectorTiler(cpu, count_chunks(self.work, cpu))
-        self.row_tiles = E.ceil_div(self.tile.row.extent, self.tile.rows)
+        self.batch = [loop for loop in self.loops if loop not in (*tile.row_loops, tile.column)]
+        self.height, self.panels = count_trips(tile.row_loops), E.ceil_div(tile.column.extent, tile.columns)
+        self.row_tiles = E.ceil_div(self.height, tile.rows)
 
-        inner_depth = E.product(loop.extent for loop in self.summed[1:])
-        longest = max(_PANEL_BYTES // (self.tile.columns * E.itemsize(self.dtype) * max(E.estimate(inner_depth), 1)), 1)
-        self.blocks = E.maximum(E.ceil_div(self.summed[0].extent, longest), 1)
-        self.block_length = E.ceil_div(self.summed[0].extent, self.blocks)
+        threads, shares = E.estimate(self.tiler.chunks), E.estimate(count_trips(self.batch) * self.panels)
+        is_deep = E.estimate(depth) >= 256 * threads and E.estimate(depth) >= 4 * E.estimate(self.height)
+        self.shares_depth = threads > 1 and is_deep and shares < 4 * threads and shares % threads > 0
+        self.parts = self.tiler.chunks if self.shares_depth else E.ONE
+        # A block of the depth is a stretch of one summed loop, with all of those inside it.
+        most, first = _PANEL_BYTES // (tile.columns * E.itemsize(self.dtype)), 0
+        while (
+            summed[first + 1 :]
+            and E.at_most(E.ONE, summed[first].extent)
+            and (
+                E.estimate(count_trips(summed[first + 1 :])) > most
+                or (self.shares_depth and E.estimate(summed[first].extent) < 8 * threads)
+            )
+        ):
+            first += 1
+        self.outer, self.summed = summed[:first], summed[first:]
+        inner, length = count_trips(self.summed[1:]), self.summed[0].extent
+        self.stretches = E.maximum(E.ceil_div(length, self.parts * max(most // max(E.estimate(inner), 1), 1)), 1)
+        self.blocks = count_trips(self.outer) * self.stretches  # of each part
         # Between blocks every row's sums wait in memory; with one block, a single tile's do.
-        waiting = self.tile.rows * (E.ONE if self.blocks is E.ONE else self.row_tiles)
-        self.sums = Buffer(self.dtype, (waiting, E.const(self.tile.columns)), "local")
-        self.panel = Buffer(self.dtype, (self.block_length, inner_depth, E.const(self.tile.columns)), "local")
+        waiting = tile.rows * (E.ONE if self.blocks is E.ONE else self.row_tiles)
+        self.sums = Buffer(self.dtype, (waiting, E.const(tile.columns)), "local")
+        longest = E.ceil_div(length, self.parts * self.stretches)
+        self.panel = Buffer(self.dtype, (longest, inner, E.const(tile.columns)), "local")
+        self.packed_left: Buffer | None = None
 
     def _columns(self, first: Expr, lanes: int, body: Sequence[Statement]) -> For:
         """A vector loop over one panel's columns."""
         column, width = self.tile.column, self.tile.columns
         is_whole = column.extent % width is E.ZERO
-        stop = first + width if is_whole else E.minimum(first + width, column.extent)
         # An epilogue in a narrower dtype has more lanes than the tile's vectors, and may not divide it.
         masked = bool(width % lanes) or not (is_whole or column.extent % lanes is E.ZERO)
-        return For(column.var, first, stop, body, lanes=lanes, masked=masked)
+        return For(column.var, first, self._last_column(first), body, lanes=lanes, masked=masked)
+
+    def _last_column(self, first: Expr) -> Expr:
+        extent, width = self.tile.column.extent, self.tile.columns
+        return first + width if extent % width is E.ZERO else E.minimum(first + width, extent)
+
+    def _first_row(self, number: Expr) -> Expr:
+        overlaps = self.height.op == "const" and self.height.param % self.tile.rows  # the last tile, its neighbour
+        return E.minimum(number * self.tile.rows, self.height - self.tile.rows) if overlaps else number * self.tile.rows
+
+    def _in_row(self, root: Expr, number: Expr, row: int) -> Expr:
+        index = self._first_row(number) + row
+        index = index if self.height.op == "const" else E.minimum(index, self.height - 1)  # spare rows repeat the last
+        return E.substitute(root, unflattened(index, self.tile.row_loops))
+
+    def _left(self, number: Expr, row: int) -> Expr:
+        if self.packed_left is None:
+            return self._in_row(self.left, number, row)
+        return self.packed_left[flat_offset(self.packed_left.shape, [number, self.summed[0].var, E.const(row)])]
+
+    def _pack_left(self) -> list[Kernel]:
+        """Copies an operand that has a page for each step of the depth, if enough panels will read it."""
+        k, size = self.summed[0], E.itemsize(self.dtype)
+        step = E.stride(self.left.args[0], k.var)
+        is_far = step is not None and E.estimate(step) * size >= _PAGE_BYTES // 2 and E.estimate(k.extent) >= 256
+        if not is_far or self.batch or self.outer or self.summed[1:] or E.estimate(self.panels) < 4:
+            return []
+        number, first, chunks = E.symbol("tile"), E.symbol("first"), self.tiler.chunks
+        reads = [self._left(number, row) for row in range(self.tile.rows)]
+        self.packed_left = Buffer(self.dtype, (self.row_tiles, k.extent, E.const(self.tile.rows)))
+        copy = Store([(self._left(number, row), value) for row, value in enumerate(reads)])
+        some = For(k.var, first, E.minimum(first + 16, k.extent), [copy])
+        each = For(number, *share_of(self.row_tiles, chunks), [some])
+        return [Kernel([For(first, E.ZERO, k.extent, [each], step=E.const(16))], chunks, self.packed_left.size)]
 
     def _multiply(
-        self, right: Expr, first_row: Expr, first_column: Expr, sums: Expr, block: Expr, span: tuple[Expr, Expr]
+        self, right: Expr, number: Expr, first_column: Expr, sums: Expr, block: Expr, span: tuple[Expr, Expr]
     ) -> For:
         tile = self.tile
         totals = [Buffer(self.dtype, (), "local", lanes=tile.columns)[()] for _ in range(tile.rows)]
         homes = [self.sums[sums + row * tile.columns + tile.column.var - first_column] for row in range(tile.rows)]
-        steps = []
-        for row, total in enumerate(totals):
-            index = first_row + row
-            if tile.row.extent.op != "const":
-                index = E.minimum(index, tile.row.extent - 1)  # spare rows repeat the last
-            term = pair(E.substitute(tile.left, {tile.row.var: index}), right)
-            steps.append((total, replace(self.product, value=term).combined(total)))
+        terms = (replace(self.product, value=pair(self._left(number, row), right)) for row in range(tile.rows))
         body: list[Statement] = [
             *(self.tiler.declare(total.param) for total in totals),
             Store([(total, E.const(0, self.dtype)) for total in totals]),
-            _around(self.summed, span, [Store(steps)]),
+            *_around(self.summed, span, [Store([(total, term.combined(total)) for total, term in zip(totals, terms)])]),
             # Each block sums from zero: one long running sum would lose its digits.
-            Store([(home, E.select(block > 0, home + total, total)) for home, total in zip(homes, totals)]),
+            *[If(block > 0, [Store([(total, home + total) for home, total in zip(homes, totals)])])]
+            * (block is not E.ZERO),
+            Store(list(zip(homes, totals))),
         ]
         if tile.packed:  # a packed panel is whole: its spare columns hold zeros
             return For(tile.column.var, first_column, first_column + tile.columns, body, lanes=tile.columns)
         return self._columns(first_column, tile.columns, body)
 
     def _pack(self, packed: Expr, first_column: Expr, span: tuple[Expr, Expr]) -> list[Statement]:
-        tile = self.tile
+        tile, last = self.tile, self.summed[-1]
         statements: list[Statement] = []
         if tile.column.extent % tile.columns is not E.ZERO:
             i = E.symbol("i")
-            clear = For(
-                i, E.ZERO, self.panel.size, [Store([(self.panel[i], E.const(0, self.dtype))])], lanes=self.lanes
-            )
+            zero = Store([(self.panel[i], E.const(0, self.dtype))])
+            clear = For(i, E.ZERO, self.panel.size, [zero], lanes=self.lanes)
             statements.append(If(first_column + tile.columns > tile.column.extent, [clear]))
-        copy = self._columns(first_column, self.lanes, [Store([(packed, tile.right)])])
-        return [*statements, _around(self.summed, span, [copy])]
+        if not tile.is_transposed:
+            copy = self._columns(first_column, self.lanes, [Store([(packed, tile.right)])])
+            return [*statements, *_around(self.summed, span, [copy])]
+        start, stop = span if last is self.summed[0] else (E.ZERO, last.extent)
+        to, source = (E.substitute(x, {tile.column.var: first_column, last.var: start}) for x in (packed, tile.right))
+        pitch, width = E.stride(tile.right.args[0], tile.column.var), self._last_column(first_column) - first_column
+        assert pitch is not None
+        call = transpose(to, E.const(tile.columns), source, pitch, width, stop - start)
+        return [*statements, *_around(self.summed[:-1], span, [call])]
 
-    def _finish(self, value: Expr, rows: tuple[Expr, Expr], first_column: Expr) -> For:
-        out = self.product.target
-        stores = [] if out.param.role == "local" else [(out, value)]
-        for stage in self.epilogue:
-            stores.append((stage.target, E.replace(stage.value, {out: value})))
-        lanes = self.tiler.lanes_for(expr for store in stores for expr in store)
-        return For(self.tile.row.var, *rows, [self._columns(first_column, lanes, [Store(stores)])])
+    def _for_rows(self, row: Expr, number: Expr, body: Sequence[Statement]) -> For:
+        stop = E.minimum((number + 1) * self.tile.rows, self.height)
+        return For(row, number * self.tile.rows, stop, [*lets(row, self.tile.row_loops), *body])
 
-    def _panel(self, first_column: Expr, tiles: tuple[Expr, Expr]) -> list[Statement]:
+    def _prefetch(self, stores: Sequence[tuple[Expr, Expr]], first_column: Expr) -> list[Statement]:
+        """Asks for a row of what the epilogue will touch, so that it arrives while the tile is multiplied."""
+        var = self.tile.column.var
+        far = (x for x in loads(root for store in stores for root in store) if x.param.role != "local")
+        return [
+            Call("prefetch", [Address(E.substitute(x, {var: first_column + column}))])
+            for x in far
+            if E.estimate(x.param.nbytes) >= _FAR_BYTES and E.stride(x.args[0], var) is E.ONE and x.cost == 1
+            for column in range(0, self.tile.columns, _LINE_BYTES // E.itemsize(x.dtype))
+        ]
+
+    def _panel(self, first_column: Expr, tiles: tuple[Expr, Expr], partial: Expr | None) -> list[Statement]:
         tile, k = self.tile, self.summed[0]
-        block = E.ZERO if self.blocks is E.ONE else E.symbol("block")
-        span = block * self.block_length, E.minimum((block + 1) * self.block_length, k.extent)
-        right, statements = tile.right, []
+        block, stretch = (E.ZERO if n is E.ONE else E.symbol("block") for n in (self.blocks, self.stretches))
+        own = CHUNK * self.stretches + stretch if self.shares_depth else stretch
+        start, stop = (k.extent * edge // (self.parts * self.stretches) for edge in (own, own + 1))
+        statements = lets(block, [*self.outer, *[Loop(stretch, self.stretches, ())] * (stretch is not E.ZERO)])
+        right = tile.right
         if tile.packed:
             shape = [loop.extent for loop in self.summed]
-            depth = flat_offset(shape, [k.var - span[0], *(loop.var for loop in self.summed[1:])])
+            depth = flat_offset(shape, [k.var - start, *(loop.var for loop in self.summed[1:])])
             right = self.panel[depth * tile.columns + tile.column.var - first_column]
-            statements = self._pack(right, first_column, span)
+            statements += self._pack(right, first_column, (start, stop))
 
-        number = E.symbol("tile")
-        own_rows = number * tile.rows, E.minimum((number + 1) * tile.rows, tile.row.extent)
-        first_row = own_rows[0]
-        if tile.row.extent.op == "const" and tile.row.extent.param % tile.rows:
-            first_row = E.minimum(first_row, tile.row.extent - tile.rows)  # the last tile overlaps its neighbour
+        number, row = E.symbol("tile"), E.symbol("row")
         sums = E.ZERO if self.blocks is E.ONE else number * (tile.rows * tile.columns)
-        value = self.sums[sums + (tile.row.var - first_row) * tile.columns + tile.column.var - first_column]
-        finish: Statement = self._finish(value, own_rows, first_column)
-        if block is not E.ZERO:
-            finish = If(E.apply("eq", block + 1, self.blocks), [finish])
-        statements.append(
-            For(number, *tiles, [self._multiply(right, first_row, first_column, sums, block, span), finish])
-        )
+        value = self.sums[sums + (row - self._first_row(number)) * tile.columns + tile.column.var - first_column]
+        stores = finishing(self.product, self.epilogue, value) if partial is None else [(partial, value)]
+        lanes = self.tiler.lanes_for(expr for store in stores for expr in store)
+
+        def in_last_block(body: Sequence[Statement]) -> list[Statement]:
+            rows = self._for_rows(row, number, body)
+            return [rows if block is E.ZERO else If(E.apply("eq", block + 1, self.blocks), [rows])] * bool(body)
+
+        each = [
+            *in_last_block(self._prefetch(stores, first_column)),
+            self._multiply(right, number, first_column, sums, block, (start, stop)),
+            *in_last_block([self._columns(first_column, lanes, [Store(stores)])]),
+        ]
+        statements.append(For(number, *tiles, each))
         return statements if block is E.ZERO else [For(block, E.ZERO, self.blocks, statements)]
 
-    def kernel(self) -> Kernel:
-        """Numbers the tiles panel by panel, and gives each chunk an equal stretch of them."""
-        tile, chunks = self.tile, self.tiler.chunks
-        batch = [loop for loop in self.loops if loop not in (tile.row, tile.column)]
-        panels = E.ceil_div(tile.column.extent, tile.columns)
-        count = E.product(loop.extent for loop in batch) * panels * self.row_tiles
-        low, high = (E.ZERO, count) if chunks is E.ONE else (count * edge // chunks for edge in (CHUNK, CHUNK + 1))
+    def kernels(self) -> list[Kernel]:
+        """Numbers the tiles panel by panel, and gives each chunk an equal stretch of them or of the depth."""
+        before, partial, after = self._pack_left(), None, []
+        if self.shares_depth:
+            loops = [*self.batch, *self.tile.row_loops, self.tile.column]
+            partial, join = joining_parts(self.product, self.epilogue, loops, Loop(CHUNK, self.parts, ()))
+            after = tile_loops(join, self.cpu)
+        count = count_trips(self.batch) * self.panels * self.row_tiles
+        low, high = share_of(count, E.ONE if self.shares_depth else self.tiler.chunks)
         number = E.symbol("panel")
-        place = unflattened(number // panels, batch)
-        self.product, *self.epilogue = (
-            stage.changed(lambda root: E.substitute(root, place)) for stage in (self.product, *self.epilogue)
-        )
-        self.tile = replace(tile, left=E.substitute(tile.left, place), right=E.substitute(tile.right, place))
         done = number * self.row_tiles
         tiles = E.maximum(low - done, 0), E.minimum(high - done, self.row_tiles)
-        body = self._panel((number % panels if batch else number) * tile.columns, tiles)
+        body = self._panel((number % self.panels if self.batch else number) * self.tile.columns, tiles, partial)
         per_panel = E.maximum(self.row_tiles, 1)
-        buffers = [self.sums, self.panel] if tile.packed else [self.sums]
-        stretch = For(number, low // per_panel, E.ceil_div(high, per_panel), body)
-        return Kernel([*map(self.tiler.declare, buffers), stretch], chunks, self.work)
+        stretch = For(
+            number, low // per_panel, E.ceil_div(high, per_panel), [*lets(number // self.panels, self.batch), *body]
+        )
+        buffers = [self.sums, self.panel] if self.tile.packed else [self.sums]
+        return [*before, Kernel([*map(self.tiler.declare, buffers), stretch], self.tiler.chunks, self.work), *after]
 
 
-def tile_product(body: Sequence[Loop | Stage], cpu: Cpu) -> list[Kernel]:
-    return [_ProductKernel(body, cpu).kernel()]
+def tile_product(body: Body, cpu: Cpu) -> list[Kernel]:
+    return _ProductKernel(body, cpu).kernels()

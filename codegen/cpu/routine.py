@@ -10,6 +10,7 @@ from codegen.cpu.loops import tile_loops
 from codegen.cpu.products import tile_product
 from codegen.cpu.target import Cpu
 from codegen.cpu.toolchain import HOST_HEADER
+from codegen.cpu.transpositions import tile_transposition
 from codegen.cpu.vector_printer import VectorPrinter
 from codegen.expr import Expr
 from codegen.fusion import fuse
@@ -37,8 +38,9 @@ _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
 
 
 def _tile(nest: Nest, cpu: Cpu) -> list[Kernel]:
-    tile = tile_product if nest.stages[0].kind == "product" else tile_loops
-    return [replace(kernel, origins=nest.origins) for kernel in tile(flattened(nest.body), cpu)]
+    body, is_product = flattened(nest.body), nest.stages[0].kind == "product"
+    kernels = tile_product(body, cpu) if is_product else tile_transposition(body, cpu) or tile_loops(body, cpu)
+    return [replace(kernel, origins=nest.origins) for kernel in kernels]
 
 
 def schedule(flow: Dataflow, cpu: Cpu) -> Program:

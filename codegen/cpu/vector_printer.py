@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 
 from codegen import expr as E
 from codegen.cpu.derived_math import INLINE
-from codegen.cpu.intrinsics import PERMUTE, instruction, intrinsic
+from codegen.cpu.intrinsics import MIX, instruction, intrinsic, transposition
 from codegen.cpu.target import Cpu
 from codegen.expr import Expr
 from codegen.functions import DEFINITIONS
 from codegen.printer import INFIX, PREFIX, Printer, Value, ctype
-from codegen.program import For
+from codegen.program import Call, For
 from codegen.stages import Buffer, loads, offset_of
 
 
@@ -259,6 +259,16 @@ class VectorPrinter(Printer):
             self.statements(loop.body)
             self.var, self.lanes, self.active = None, 1, None
 
+    def call_skeleton(self, call: Call) -> None:
+        name = "__builtin_prefetch"
+        if call.function == "transpose":
+            dtype = str(call.template[0])
+            width = self.cpu.lanes(E.itemsize(dtype))
+            vector, indices = (self.type_name(kind, width) for kind in (dtype, _signed(dtype)))
+            self.helper("MIX", lambda: MIX), self.intrinsic("load", dtype, width), self.intrinsic("store", dtype, width)
+            name = self.helper(f"transpose_{vector}", lambda: transposition(vector, indices, width))
+        self.line(f"{name}({', '.join(map(self.argument, call.arguments))});")
+
     # Operations
 
     def vector_call(self, name: str, dtype: str, width: int, args: Sequence[str]) -> str:
@@ -281,8 +291,8 @@ class VectorPrinter(Printer):
         total, distance = parts[0], width
         while distance := distance // 2:
             order = ", ".join(str(lane ^ distance) for lane in range(width))
-            permute, indices = self.helper("PERMUTE", lambda: PERMUTE), self.type_name(_signed(dtype), width)
-            operands = [total, f"{permute}({total}, {indices}, {order})"]
+            mix, indices = self.helper("MIX", lambda: MIX), self.type_name(_signed(dtype), width)
+            operands = [total, f"{mix}({total}, {total}, {indices}, {order})"]
             total = str(self.assign(dtype, [self.vector_call(combine, dtype, width, operands)], width))
         return self.assign(dtype, [f"{total}[0]"])
 

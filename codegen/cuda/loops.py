@@ -17,7 +17,7 @@ from codegen.expr import Expr
 from codegen.memory import aligned
 from codegen.program import CHUNK, Call, Declare, For, If, Kernel, Let, Statement, Store, written
 from codegen.stages import Buffer, Loop, Stage, leaves, map_stages, runs
-from codegen.tiling import Body, Tiler, has_independent_trips, in_parts, unflattened
+from codegen.tiling import Body, Tiler, count_trips, has_independent_trips, in_parts, lets, outer_loops, unflattened
 from cuda_kernels import BLOCK
 
 THREAD = E.symbol("thread")  # within its block; CHUNK is the block
@@ -35,23 +35,6 @@ _SHARED_BYTES = 24 << 10
 
 def count_blocks(threads: Expr, most: int = MOST_BLOCKS) -> Expr:
     return E.maximum(E.minimum(E.ceil_div(threads, BLOCK), most), 1)
-
-
-def count_trips(loops: Sequence[Loop]) -> Expr:
-    return E.product(E.grouped(loop.extent) for loop in loops)
-
-
-def lets(number: Expr, loops: Sequence[Loop]) -> list[Statement]:
-    return [Let(var, index) for var, index in unflattened(number, loops).items()]
-
-
-def outer_loops(body: Body) -> list[Loop]:
-    """The loops that everything in `body` is inside, as far as the first that has locals."""
-    chain: list[Loop] = []
-    while len(body) == 1 and isinstance(body[0], Loop) and not (chain and chain[-1].locals):
-        chain.append(body[0])
-        body = body[0].body
-    return chain
 
 
 def _renested(loops: Sequence[Loop], body: Body) -> Body:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from codegen import expr as E
-from codegen.cuda.loops import count_blocks, count_trips, lets, outer_loops
+from codegen.cuda.loops import count_blocks, tile_loops
 from codegen.expr import Expr
 from codegen.printer import ctype
 from codegen.program import Call, Kernel, Lambda, Statement, Store
-from codegen.stages import Loop, Stage, identity
-from codegen.tiling import Body, has_independent_trips
+from codegen.stages import Buffer, Loop, Stage, flattened, identity, nested
+from codegen.tiling import Body, count_trips, crosswise_loads, has_independent_trips, joining_parts, lets, outer_loops
 from cuda_kernels import BLOCK
 
 _SCATTER_PIECE = 512  # elements of one write that one warp takes
@@ -37,12 +37,12 @@ def combining(name: str, dtype: str) -> Lambda:
     return Lambda([a, b], [], E.apply(name, a, b))
 
 
-def _scan(loops: Sequence[Loop], stage: Stage) -> Kernel | None:
+def _scan(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
     rows, (along,) = ([loop for loop in loops if (loop.var in stage.reduced) == side] for side in (False, True))
     count, length = count_trips(rows), E.estimate(along.extent)
     rows_are_enough = along is not loops[-1] and E.estimate(count) >= BLOCK
     if stage.combine == "affine" or length < 16 or rows_are_enough:
-        return None
+        return []
     group, dtype = BLOCK if length >= 1024 else 32, stage.value.dtype
     total = E.symbol("total", dtype, is_size=False)
     arguments: list[Expr | Lambda] = [
@@ -53,49 +53,55 @@ def _scan(loops: Sequence[Loop], stage: Stage) -> Kernel | None:
         combining(str(stage.combine), dtype),
         over([rows, [along]], [Store([(stage.target, total)])], value=total),
     ]
-    return Kernel([Call("scan_rows", arguments, [group, ctype(dtype)])], count_blocks(count * group))
+    return [Kernel([Call("scan_rows", arguments, [group, ctype(dtype)])], count_blocks(count * group))]
 
 
-def _scatter(loops: Sequence[Loop], stage: Stage) -> Kernel | None:
+def _scatter(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
+    """Many additions to a small table go into copies of it, which are then summed in order."""
     apart = [loop for loop in loops if has_independent_trips(loop)]
     colliding = [loop for loop in loops if loop not in apart]
     if not colliding:
-        return None
-    writes, width = count_trips(colliding), count_trips(apart)
-    owners = E.maximum(E.minimum(writes, _MOST_OWNERS), 1)
-    place = E.substitute(stage.target.args[0], {loop.var: E.ZERO for loop in apart})
-    apply = over([colliding, apart], [Store([(stage.target, stage.combined(stage.target))])])
-    call = Call("scatter_in_order", [writes, width, owners, over([colliding], result=place), apply], [_SCATTER_PIECE])
-    return Kernel([call], count_blocks(owners * E.ceil_div(width, _SCATTER_PIECE) * 32))
+        return []
+    writes, width, out, target = count_trips(colliding), count_trips(apart), stage.out, stage.target
+    copies = E.minimum(E.minimum(writes // 32, _MOST_OWNERS), 2 * writes * width // E.maximum(out.size, 1))
+    part = Loop(E.symbol("part"), E.maximum(copies, 1) if stage.combine and E.estimate(copies) >= 4 else E.ONE, ())
+    owners = E.maximum(E.minimum(writes, _MOST_OWNERS) // part.extent, 1)
+    place = E.substitute(target.args[0], {loop.var: E.ZERO for loop in apart})
+    before, after = list[Kernel](), list[Kernel]()
+    if part.extent is not E.ONE:
+        each, total = Loop(E.symbol("i"), out.size, ()), Buffer(out.dtype, (), "local")[E.ZERO]
+        adding = Stage("map", out[each.var], out[each.var] + total, {})
+        copy, join = joining_parts(Stage("reduce", total, total, {}), [adding], [each], part)
+        before = tile_loops(
+            flattened(
+                nested({each.var: copy.param.size}, Stage("map", copy.param[each.var], E.const(0, out.dtype), {}))
+            )
+        )
+        target, after = E.substitute(copy, {each.var: target.args[0]}), tile_loops(join)
+    apply = over([[part], colliding, apart], [Store([(target, stage.combined(target))])])
+    arguments: list[Expr | Lambda] = [part.extent, writes, width, owners, over([colliding], result=place), apply]
+    warps = part.extent * owners * E.ceil_div(width, _SCATTER_PIECE)
+    return [*before, Kernel([Call("scatter_in_order", arguments, [_SCATTER_PIECE])], count_blocks(warps * 32)), *after]
 
 
-def _transposition(loops: Sequence[Loop], run: Sequence[Stage]) -> Kernel | None:
-    *others, columns = loops
-    crosswise = (
-        (load, rows)
-        for stage in run
-        for load in stage.loads
-        for rows in others
-        if E.stride(load.args[0], rows.var) is E.ONE
-        and E.stride(load.args[0], columns.var) not in (None, E.ZERO, E.ONE)
-        and min(E.estimate(rows.extent), E.estimate(columns.extent)) >= _FEWEST_TRANSPOSED
-    )
-    for load, rows in crosswise:
-        batch, staged = [loop for loop in others if loop is not rows], E.symbol("staged", load.dtype, is_size=False)
-        groups = [batch, [rows], [columns]]
-        store = Store([(stage.target, E.replace(stage.combined(stage.target), {load: staged})) for stage in run])
-        lambdas = over(groups, result=load), over(groups, [store], value=staged)
-        tiles = count_trips(batch) * E.ceil_div(rows.extent, 32) * E.ceil_div(columns.extent, 32)
-        call = Call("transposed_tiles", [*map(count_trips, groups), *lambdas], [ctype(load.dtype)])
-        return Kernel([call], count_blocks(tiles * BLOCK))
-    return None
+def _transposition(loops: Sequence[Loop], run: Sequence[Stage]) -> list[Kernel]:
+    if not (crosswise := crosswise_loads(loops, run, _FEWEST_TRANSPOSED)):
+        return []
+    (rows, (load, *_)), (*others, columns) = crosswise, loops
+    batch, staged = [loop for loop in others if loop is not rows], E.symbol("staged", load.dtype, is_size=False)
+    groups = [batch, [rows], [columns]]
+    store = Store([(stage.target, E.replace(stage.combined(stage.target), {load: staged})) for stage in run])
+    lambdas = over(groups, result=load), over(groups, [store], value=staged)
+    tiles = count_trips(batch) * E.ceil_div(rows.extent, 32) * E.ceil_div(columns.extent, 32)
+    call = Call("transposed_tiles", [*map(count_trips, groups), *lambdas], [ctype(load.dtype)])
+    return [Kernel([call], count_blocks(tiles * BLOCK))]
 
 
-def tile_pattern(body: Body) -> Kernel | None:
+def tile_pattern(body: Body) -> list[Kernel]:
     loops = outer_loops(body)
     run = [item for item in loops[-1].body if isinstance(item, Stage)] if loops else []
     if not run or len(run) < len(loops[-1].body) or any(stage.kind == "reduce" for stage in run):
-        return None
+        return []
     if run[0].kind == "scan":
         return _scan(loops, run[0])
-    return (_scatter(loops, run[0]) if run[0].kind == "write" else None) or _transposition(loops, run)
+    return (_scatter(loops, run[0]) if run[0].kind == "write" else []) or _transposition(loops, run)

@@ -13,7 +13,7 @@ from codegen.cuda.spans import ANY, Span, fits_32_bits, span_of
 from codegen.expr import Expr
 from codegen.printer import Printer, Value, ctype
 from codegen.program import Address, Call, For, Lambda, expressions, flat_statements
-from codegen.stages import Buffer, offset_of
+from codegen.stages import Buffer
 from cuda_kernels import skeleton
 
 _FILES = {
@@ -112,10 +112,8 @@ class CudaPrinter(Printer):
         return f"{function}<{', '.join(str(item).lower() for item in template)}>"
 
     def argument(self, given: Expr | Address | Lambda) -> str:
-        if isinstance(given, Expr):
-            return str(self.value(given))
-        if isinstance(given, Address):
-            return f"{self.name_of(given.element.param)} + {self.value(offset_of(given.element))}"
+        if not isinstance(given, Lambda):
+            return super().argument(given)
         name, formals = self.fresh("step"), {parameter: self.fresh("p") for parameter in given.parameters}
         self.spans |= {x: (0, n.param - 1) for x, n in zip(given.parameters, given.limits) if n.op == "const"}
         kinds = {x: "i32" if fits_32_bits(self.span(x)) else ctype(x.dtype) for x in formals}

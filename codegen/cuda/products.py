@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from codegen import expr as E
-from codegen.cuda.loops import count_blocks, count_trips, tile_loops
+from codegen.cuda.loops import count_blocks, tile_loops
 from codegen.cuda.patterns import over
 from codegen.cuda.tiles import Problem, choose_tiles
 from codegen.expr import Expr
 from codegen.printer import ctype
 from codegen.program import Address, Call, Declare, Kernel, Lambda, Statement, Store
 from codegen.stages import Buffer, Loop, Stage, flat_offset, flattened, leaves, nested, pair
-from codegen.tiling import Body, summed_loops
+from codegen.tiling import Body, count_trips, finishing, joining_parts, summed_loops
 from cuda_kernels import BLOCK
 
 GEMM = "gemm"  # not a skeleton: the host calls cuBLAS
@@ -44,11 +44,6 @@ class _Product:
     rows: Sequence[Loop]
     columns: Sequence[Loop]
     summed: Sequence[Loop]
-
-    def finish(self, total: Expr) -> list[tuple[Expr, Expr]]:
-        out = self.stage.target
-        stores = [(stage.target, E.replace(stage.value, {out: total})) for stage in self.epilogue]
-        return stores if out.param.role == "local" or out is total else [(out, total), *stores]
 
     @property
     def reads_windows(self) -> bool:
@@ -86,15 +81,10 @@ class _Product:
         depth, taps = (self.summed, ()) if tiles.stage else self._split_depth()
         a, b, total = (E.symbol("number", dtype, is_size=False) for _ in range(3))
         part, slot = Loop(E.symbol("part"), E.const(tiles.parts), ()), Loop(E.symbol("slot"), E.const(_SLOTS), ())
-        stores, joins = self.finish(total), list[Kernel]()
+        stores, joins = finishing(self.stage, self.epilogue, total), list[Kernel]()
         if tiles.parts > 1:
-            shape = tuple(loop.extent for loop in (part, *self.loops))
-            partial = Buffer(dtype, shape)[flat_offset(shape, [loop.var for loop in (part, *self.loops)])]
-            stores, whole = [(partial, total)], Buffer(dtype, (), "local")
-            join = Stage("reduce", whole[E.ZERO], partial, _domain([part]), "add", frozenset({part.var}))
-            last = (Stage("map", *pair, {}) for pair in self.finish(join.target))
-            innermost = replace(self.loops[-1], body=(replace(part, body=(join,)), *last), locals=(whole,))
-            joins = tile_loops(flattened(nested(_domain(self.loops[:-1]), innermost)))
+            partial, join = joining_parts(self.stage, self.epilogue, self.loops, part)
+            stores, joins = [(partial, total)], tile_loops(join)
         held = [Buffer(target.dtype, (slot.extent,), "local")[slot.var] for target, _ in stores]
         shared = Buffer(dtype, (E.const(tiles.shared_elements),), "shared")
         counts = [count_trips(loops) for loops in ([part], self.batch, self.rows, self.columns, depth)]
@@ -165,7 +155,12 @@ class _Product:
             out = Buffer(out.dtype, shape)[place]
         sizes = map(count_trips, (self.batch, self.rows, self.columns, self.summed))
         call = Call(GEMM, [*sizes, *left, *right, Address(out.param[E.ZERO], is_written=True)], [out.dtype])
-        return [*copy_left, *copy_right, Kernel([call]), *_mapped(self.loops, self.finish(out))]
+        return [
+            *copy_left,
+            *copy_right,
+            Kernel([call]),
+            *_mapped(self.loops, finishing(self.stage, self.epilogue, out)),
+        ]
 
 
 def tile_product(body: Body, steady: set[Expr], in_one_block: bool) -> list[Kernel]:

@@ -98,7 +98,7 @@ def _tile(nest: Nest, steady: set[Expr], in_one_block: bool) -> list[Kernel]:
     body = flattened(nest.body)
     if nest.stages[0].kind == "product":
         return tile_product(body, steady, in_one_block)
-    return [kernel] if (kernel := tile_pattern(body)) else tile_loops(body, in_one_block=in_one_block)
+    return tile_pattern(body) or tile_loops(body, in_one_block=in_one_block)
 
 
 def _read_back(symbol: Expr, value: Expr, arguments: int) -> Iterator[Step]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from codegen import expr as E
 from codegen.builder import Builder, Tensor
 from codegen.expr import Expr
+from codegen.layouts import laid_out
 from codegen.program import WRONG_GUESS
 from codegen.stages import axes, axis, flat_offset, loads, offset_of, pair, whole
 from symdl import primitives as P
@@ -102,9 +103,16 @@ class Lowering:
         return tensor
 
     def _reduced(
-        self, node: Variable, kind: str, shape: Sequence[Expr], over: Tensor, combine: str, summed: Sequence[int]
+        self,
+        node: Variable,
+        kind: str,
+        shape: Sequence[Expr],
+        over: Tensor,
+        combine: str,
+        summed: Sequence[int],
+        innermost: int | None = None,
     ) -> Tensor:
-        out = self.builder.temporary(node.dtype, shape)
+        out = self.builder.temporary(node.dtype, shape, over.turned_axis if innermost is None else innermost)
         over = replace(over, origins=over.origins | {node.origin})
         return self.builder.add(kind, whole(out), over, combine=combine, reduced=frozenset(map(axis, summed)))
 
@@ -233,8 +241,12 @@ class Lowering:
         a, b = (factor(*side) for side in sides)
         if E.is_float(node.dtype) and all(n is E.ONE for n in shape[node.ndim :]):
             return Tensor(shape[: node.ndim], a * b)
-        terms = Tensor(shape, pair(a, b))
-        return self._reduced(node, "product", shape[: node.ndim], terms, "dot", range(node.ndim, len(shape)))
+        innermost = None
+        if self.builder.has_vectors and a.op == b.op == "load":
+            windows = [index[names[-1]] if isinstance(x.op, P.Window) else None for x, names in sides]
+            a, b, innermost = laid_out(self.builder, shape, node.ndim, (a, b), windows)
+        terms, summed = Tensor(shape, pair(a, b)), range(node.ndim, len(shape))
+        return self._reduced(node, "product", shape[: node.ndim], terms, "dot", summed, innermost)
 
     def _select(
         self, x_shape: Sequence[Expr], selection: P.Selection, parameters: Sequence[Variable]
@@ -326,10 +338,14 @@ class Lowering:
         values = replace(values, shape=shape)
         if x.value.op == "const" and "array" not in selection.axes and (padded := self._padded(x, values, index, adds)):
             return padded
-        base = self.builder.in_memory(x)
+        turned = next(
+            (n for n, i in enumerate(index) if values.turned_axis is not None and i is axis(values.turned_axis)), None
+        )
+        turned = turned if x.value.op == "const" else x.turned_axis
+        base = self.builder.in_memory(x) if turned is None else self.builder.copy(x, turned)
         if any(load.param is base for load in loads([values.value])):
             values = Tensor(shape, whole(self.builder.copy(values)))  # or the base could not be overwritten
-        out = self.builder.temporary(base.dtype, x.shape)
+        out = self.builder.temporary(base.dtype, x.shape, turned)
         return self.builder.add("write", out[index], values, combine="add" if adds else None, base=base)
 
     def _concat(self, parts: Sequence[Tensor], joined: int) -> Tensor:
@@ -342,7 +358,7 @@ class Lowering:
             for part, start in zip(parts[:-1], starts):
                 value = E.select(E.apply("eq", axis(joined), start), part.value, value)
             return Tensor(shape, value)
-        out = self.builder.temporary(parts[0].value.dtype, shape)
+        out = self.builder.temporary(parts[0].value.dtype, shape, parts[0].turned_axis)
         for part, start in zip(parts, starts):
             index = [i + start if n == joined else i for n, i in enumerate(axes(part.shape))]
             self.builder.add("map", out[index], part, is_piece=True)

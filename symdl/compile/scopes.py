@@ -128,6 +128,7 @@ class Scope(Lowering):
 
         inner = Scope(Builder(builder), guesses=False)
         inner.function, inner.tensors, stop = self.function, given, None
+        inner.builder.changing.update(states.values(), carried.values())
         try:
             checks = ((FAILED_IN_LOOP, *pair) for pair in zip(body.checks, body.conditions))
             outputs = {n: old[n] if n < op.carries else body.results[n] for n in stacks}

@@ -67,6 +67,12 @@ KERNELS = {
         [whole(40, 600), ROWS, whole(900, 600)],
         "scatter_in_order<",
     ),
+    "rare additions": (
+        lambda x, i, y: T.inc_subtensor(x[i], y),
+        added_at,
+        [whole(40, 600), ROWS[:50], whole(50, 600)],
+        "scatter_in_order<512>(1, ",
+    ),
     "last write wins": (
         lambda x, i, y: T.set_subtensor(x[i], y),
         assigned,

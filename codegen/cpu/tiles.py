@@ -1,0 +1,68 @@
+"""Chooses a product's register tile: some rows, by some vectors of columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from codegen import expr as E
+from codegen.cpu.target import Cpu
+from codegen.cpu.transpositions import can_transpose
+from codegen.expr import Expr
+from codegen.stages import Loop, Stage
+from codegen.tiling import count_trips
+
+_MOST_ROWS = 12  # each row needs an address register
+_MOST_VECTORS = 6
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The operand `right` varies along the `column` loop, and along none of the `row_loops`."""
+
+    row_loops: Sequence[Loop]
+    column: Loop
+    left: Expr
+    right: Expr
+    rows: int
+    vectors: int
+    columns: int
+    packed: bool  # whether a panel of `right` is copied before its rows stream past
+    is_transposed: bool  # whether that copy is a transposition
+    cost: float
+
+
+def _tiles(loops: Sequence[Loop], summed: Sequence[Loop], stages: Sequence[Stage], cpu: Cpu) -> Iterator[Tile]:
+    """Every way to tile a product and its epilogue, with its cost in cycles."""
+    product, *epilogue = stages
+    lanes, depth = cpu.lanes(E.itemsize(product.value.dtype)), E.estimate(count_trips(summed))
+    accesses = [product.target, *(load for stage in epilogue for load in (stage.target, *stage.loads))]
+    for column in loops:
+        left, right = sorted(product.value.args, key=lambda operand: column.var in operand.symbols)
+        row_loops = [loop for loop in loops if loop.var not in right.symbols and loop is not column]
+        if column.var in left.symbols or not row_loops:
+            continue
+        m, n = max(E.estimate(count_trips(row_loops)), 1), max(E.estimate(column.extent), 1)
+        others = E.estimate(count_trips([loop for loop in loops if loop not in (*row_loops, column)]))
+        pitch = E.stride(right.args[0], column.var)
+        is_along_depth = (
+            E.stride(right.args[0], summed[-1].var) is E.ONE and E.estimate(summed[-1].extent) >= lanes // 2
+        )
+        is_transposed = pitch not in (None, E.ONE) and is_along_depth and can_transpose(right.dtype)
+        scattered = sum(E.stride(x.args[0], column.var) not in (E.ZERO, E.ONE) for x in set(accesses) if x.param.shape)
+        for vectors in range(1, _MOST_VECTORS + 1):
+            columns = vectors * lanes
+            panels = math.ceil(n / columns)
+            ragged = column.extent % columns is not E.ZERO
+            for rows in range(1, min((cpu.isa.registers - vectors - 1) // vectors, _MOST_ROWS, m) + 1):
+                tiles = math.ceil(m / rows)
+                packed = pitch is not E.ONE or (ragged and not cpu.has_masks) or (tiles >= 8 and panels > 1)
+                step = max(rows * vectors / 2, (rows + 1.5 * vectors) / 2, 4) + 0.25 * vectors + 0.5
+                packing = depth * vectors * (1 if pitch is E.ONE else 3 if is_transposed else lanes) * packed
+                cost = panels * (tiles * (depth * step + rows * vectors + 20) + packing) + scattered * m * n
+                yield Tile(row_loops, column, left, right, rows, vectors, columns, packed, is_transposed, cost * others)
+
+
+def choose_tile(loops: Sequence[Loop], summed: Sequence[Loop], stages: Sequence[Stage], cpu: Cpu) -> Tile:
+    return min(_tiles(loops, summed, stages, cpu), key=lambda tile: tile.cost)

@@ -1,0 +1,61 @@
+"""Elementwise work on operands that lie the other way round: a tile of each is transposed in registers first."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from codegen import expr as E
+from codegen.cpu.loops import VectorTiler, count_chunks, share_of
+from codegen.cpu.target import Cpu
+from codegen.expr import Expr
+from codegen.program import Address, Call, For, Kernel, Statement
+from codegen.stages import Buffer, Loop, Stage
+from codegen.tiling import Body, count_trips, crosswise_loads, lets, outer_loops
+
+_TILE = 64
+_SHORTEST = 6
+
+
+def can_transpose(dtype: str) -> bool:
+    return E.itemsize(dtype) >= 4
+
+
+def transpose(to: Expr, to_pitch: Expr, source: Expr, pitch: Expr, rows: Expr, length: Expr) -> Call:
+    """Copies `rows` rows of `length` elements from `source` on, as columns."""
+    return Call("transpose", [Address(to, is_written=True), to_pitch, Address(source), pitch, rows, length], [to.dtype])
+
+
+def tile_transposition(body: Body, cpu: Cpu) -> list[Kernel]:
+    """No kernel if the nest is of another kind."""
+    loops = outer_loops(body)
+    run = [item for item in loops[-1].body if isinstance(item, Stage) and item.kind == "map"] if loops else []
+    if not run or len(run) < len(loops[-1].body) or loops[-1].locals:
+        return []
+    rows, found = crosswise_loads(loops, run, _SHORTEST) or (loops[0], [])
+    if not (found := [load for load in found if can_transpose(load.dtype) and load.cost == 1]):
+        return []
+    columns, work = loops[-1], count_trips(loops) * (3 + sum(stage.value.cost for stage in run)) // cpu.lanes(4)
+    tiler = VectorTiler(cpu, count_chunks(work, cpu))
+    outer = [loop for loop in loops[:-1] if loop is not rows]
+    down, across = tiles = [Loop(E.symbol("tile"), E.ceil_div(loop.extent, _TILE), ()) for loop in (rows, columns)]
+    height, width = (
+        E.minimum(loop.extent - tile.var * _TILE, _TILE) if loop.extent % _TILE is not E.ZERO else E.const(_TILE)
+        for loop, tile in zip((rows, columns), tiles)
+    )
+    corner = {rows.var: down.var * _TILE, columns.var: across.var * _TILE}
+    staged = {load: Buffer(load.dtype, (E.const(_TILE), E.const(_TILE)), "local") for load in found}
+    copies: list[Statement] = []
+    for load, buffer in staged.items():
+        pitch = E.stride(load.args[0], columns.var)
+        assert pitch is not None
+        copies.append(transpose(buffer[E.ZERO], E.const(_TILE), E.substitute(load, corner), pitch, width, height))
+    i, j = E.symbol("i"), E.symbol("j")
+    moves = {rows.var: corner[rows.var] + i, columns.var: corner[columns.var] + j}
+    reads = {load: buffer[i * _TILE + j] for load, buffer in staged.items()}
+    moved = tuple(stage.changed(lambda root: E.substitute(E.replace(root, reads), moves)) for stage in run)
+    inner = Loop(j, width, moved)
+    tiler.lanes[j] = tiler.lanes_for(root for stage in moved for root in (stage.target, stage.value))
+    number, numbered = E.symbol("number"), [*outer, *tiles]
+    each = [*lets(number, numbered), *copies, *tiler.statements([replace(rows, var=i, extent=height, body=(inner,))])]
+    stretch = For(number, *share_of(count_trips(numbered), tiler.chunks), each)
+    return [Kernel([*map(tiler.declare, staged.values()), stretch], tiler.chunks, work)]
