@@ -7,6 +7,8 @@ from numpy._core._multiarray_umath import __cpu_dispatch__
 
 CACHE = Path.home() / ".cache" / "symdl-benchmarks"
 _LISTS = {"SYMDL_FLAGS": ",", "PYTENSOR_FLAGS": ",", "XLA_FLAGS": " "}  # which add to the user's, with this separator
+# Without bytecode, which installed packages have, a checkout would be parsed anew at every start.
+_HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 _KEEP_MEMORY = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**31 - 1))
 HELD_TO = {
     "native": {},
@@ -28,7 +30,7 @@ HELD_TO = {
 
 def environment(engine, cache, isa="native"):
     """Gives the engine its best settings for that instruction set, and its compile cache in `cache`."""
-    settings = {key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    settings = {key: value for key, value in os.environ.items() if key not in _HANDICAPS}
     cache = Path(cache, isa) if HELD_TO[isa] else cache
     caches = {
         "SYMDL_FLAGS": f"base_compiledir={cache}/symdl",

@@ -44,10 +44,14 @@ class Job:
         return sum(x.nbytes for x in self.parameters) * (3 if self.optimizer == "adam" else 1)
 
     @property
+    def read_bytes(self):
+        inputs = [x[: self.batch] for x in self.inputs] if self.batch else self.inputs
+        return sum(x.nbytes for x in inputs) + self.state_bytes
+
+    @property
     def working_bytes(self):
         """Of the arrays that outlive a call, and that it must touch."""
-        inputs = [x[: self.batch] for x in self.inputs] if self.batch else self.inputs
-        return sum(x.nbytes for x in inputs) + self.state_bytes + self.result_size * self.dtype.itemsize
+        return self.read_bytes + self.result_size * self.dtype.itemsize
 
     @property
     def moved_bytes(self):

@@ -54,11 +54,10 @@ class Machine:
     def _measure_arithmetic(self):
         self.float32_flops = max(self.float32_flops, self._best_rate("multiply_add", 0))
 
-    def bandwidth(self, working_bytes):
-        return max(self._best_rate(name, working_bytes) for name in ("read_all", "rewrite_all"))
-
     def least_seconds(self, job):
         """And which limit sets them."""
         self._measure_arithmetic()  # again, since a busy moment can only lower it
         arithmetic = job.flops / (self.float32_flops * 4 / job.dtype.itemsize)
-        return max((arithmetic, "arithmetic"), (job.moved_bytes / self.bandwidth(job.working_bytes), "memory"))
+        reading, rewriting = (self._best_rate(name, job.working_bytes) for name in ("read_all", "rewrite_all"))
+        memory = max(job.read_bytes / reading, job.moved_bytes / max(reading, rewriting))  # writes may overlap reads
+        return max((arithmetic, "arithmetic"), (memory, "memory"))

@@ -1,6 +1,10 @@
 """The jobs in PyTensor. It has no convolutional layer or pooling, so those are products and maxima of slices."""
 
+import functools
+import itertools
 import warnings
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytensor
@@ -13,11 +17,9 @@ from engines.theano_style import function_and_arguments, operations
 
 def _link_openblas():
     """PyTensor finds no BLAS when installed by pip. The wheel's has a prefix on its names."""
-    import scipy_openblas32
-
-    folder = scipy_openblas32.get_lib_dir()
+    folder = Path(find_spec("scipy_openblas32").origin).with_name("lib")  # importing it would load it for every job
     routines = [f"{kind}{name}_" for kind in "sd" for name in ("gemm", "gemv", "ger", "dot", "axpy", "scal", "copy")]
-    pytensor.config.blas__ldflags = f"-L{folder} -l{scipy_openblas32.get_library()} -Wl,-rpath,{folder}"
+    pytensor.config.blas__ldflags = f"-L{folder} -lscipy_openblas -Wl,-rpath,{folder}"
     pytensor.config.gcc__cxxflags += "".join(f" -D{name}=scipy_{name}" for name in routines)
 
 
@@ -37,12 +39,16 @@ def _convolve(x, w, padding=0, stride=1):
     return T.dot(patches, w.reshape((-1, w.shape[3])))
 
 
+def _dropout(seeds, x, kept):
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        random = T.random.RandomStream(next(seeds))
+    return x * (random.uniform(size=x.shape, dtype="float64") < kept) / kept
+
+
 def build(job, device, mode):
     if mode != "NUMBA":  # which calls SciPy's
         _link_openblas()
     pytensor.config.floatX = job.dtype.name
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        random = T.random.RandomStream(0)
     ops = operations(
         pytensor,
         T,
@@ -56,7 +62,7 @@ def build(job, device, mode):
         pool=lambda x: _over_windows(lambda cells: T.maximum(*cells), x, 2, 2),
         flatten=lambda x: x.dimshuffle(0, 3, 1, 2).flatten(2),
         image_mean=lambda x: x.mean((1, 2)),
-        dropout=lambda x, kept: x * (random.uniform(size=x.shape, dtype="float64") < kept) / kept,
+        dropout=functools.partial(_dropout, itertools.count(1)),
         logsumexp=T.logsumexp,
         logistic_loss=lambda z, y: (T.softplus(z) - y * z).mean(),
         cross_entropies=lambda z, labels: -log_softmax(z, axis=-1)[T.arange(labels.shape[0]), labels],

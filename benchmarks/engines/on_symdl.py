@@ -1,6 +1,7 @@
 """The jobs in symdl, as a user of Theano would write them."""
 
 import functools
+import itertools
 
 import numpy as np
 from formulas import NORM_EPSILON
@@ -8,7 +9,6 @@ from formulas import NORM_EPSILON
 import symdl
 import symdl.tensor as T
 from engines.theano_style import function_and_arguments, operations
-from symdl.sandbox.rng_mrg import MRG_RandomStreams
 from symdl.tensor.signal.pool import pool_2d
 
 
@@ -20,8 +20,13 @@ def _batch_norm(x, gain, bias):
     return T.nnet.bn.batch_normalization_train(x, _by_channel(gain), _by_channel(bias), "spatial", NORM_EPSILON)[0]
 
 
+def _dropout(seeds, x, kept):
+    from symdl.sandbox.rng_mrg import MRG_RandomStreams
+
+    return x * MRG_RandomStreams(next(seeds)).binomial(x.shape, p=kept, dtype=x.dtype) / kept
+
+
 def build(job, device):
-    random = MRG_RandomStreams(1)
     ops = operations(
         symdl,
         T,
@@ -37,7 +42,7 @@ def build(job, device):
         pool=lambda x: pool_2d(x, (2, 2), ignore_border=True),
         flatten=lambda x: x.flatten(2),
         image_mean=lambda x: x.mean((2, 3)),
-        dropout=lambda x, kept: x * random.binomial(x.shape, p=kept, dtype=x.dtype) / kept,
+        dropout=functools.partial(_dropout, itertools.count(1)),
         logsumexp=lambda x, axis: T.log(T.sum(T.exp(x), axis)),
         logistic_loss=lambda z, y: T.nnet.binary_crossentropy(T.nnet.sigmoid(z), y).mean(),
         cross_entropies=lambda z, labels: T.nnet.categorical_crossentropy(T.nnet.softmax(z), labels),
