@@ -278,3 +278,42 @@ def test_threads_take_turns_on_an_inputs_state():
     for thread in threads:
         thread.join()
     assert f[total][0] == 400
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        np.transpose,
+        lambda x: x[::2],
+        lambda x: x[:, ::3],
+        lambda x: x[1:, 2:],
+        lambda x: x[::-1],
+        lambda x: np.broadcast_to(x[0], x.shape),
+    ],
+    ids=["transposed", "rows", "columns", "corner", "reversed", "repeated"],
+)
+def test_arguments_with_strides(view):
+    values, x = np.random.default_rng(0).integers(-4, 5, (101, 90)).astype("float64"), T.dmatrix()
+
+    def formulas(x):
+        return [x * 2, x.sum(0), x.max(1), x.T @ x, x.reshape((-1,))[7:], x[[3, 1]], x]
+
+    f, once = symdl.function([x], formulas(x)), symdl.function([x], x.ravel() + 1)
+    for given in (
+        view(values),
+        view(values + 1),
+        view(values).copy(),
+        view(np.asfortranarray(values)),
+        view(values[1:]),
+    ):
+        assert_array_equal(once(given), given.ravel() + 1)
+        for got, wanted in zip(f(given), formulas(given)):
+            assert_array_equal(got, wanted)
+
+
+def test_a_view_of_a_borrowed_array_is_read_before_the_update():
+    memory, x = np.arange(12_000.0), T.dvector()
+    w = symdl.shared(memory[9000:], borrow=True)
+    wanted = memory[9000:] + memory[::4][::-1]
+    symdl.function([x], updates={w: w + x[::-1]})(memory[::4])
+    assert_array_equal(w.get_value(), wanted)

@@ -26,6 +26,7 @@ typedef struct {
   PyObject *owner;     /* keeps the tables below alive */
   PyObject *constants; /* arrays: the operands after the arguments and the cells */
   const i64 *guard;    /* for each axis of each argument and cell: its extent, or ~n for symbol n */
+  const i64 *strides;  /* likewise for the arguments: in bytes, or -1 throughout an array that must be row-major */
   const i64 *written;  /* cells that the routine overwrites */
   const Row *results;
   Py_ssize_t axes, writes, result_count;
@@ -188,7 +189,7 @@ static PyObject *convert_array(Dispatcher *self, Py_ssize_t position, PyObject *
   const Row *row = &self->parameters[position];
   if (PyArray_CheckExact(value) && PyArray_NDIM(ARRAY(value)) == row->ndim) {
     int type = PyArray_TYPE(ARRAY(value));
-    if (type == row->type && PyArray_ISCARRAY_RO(ARRAY(value))) return Py_NewRef(value);
+    if (type == row->type && PyArray_ISBEHAVED_RO(ARRAY(value))) return Py_NewRef(value);
     int rounds = row->extra & DOWNCAST && PyTypeNum_ISFLOAT(row->type);
     if (!(row->extra & STRICT) && type <= NPY_FLOAT64 && (rounds || PyArray_CanCastSafely(type, row->type)))
       return PyArray_FromArray(ARRAY(value), PyArray_DescrFromType(row->type), NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST);
@@ -222,11 +223,17 @@ static int take_turn(Dispatcher *self) {
   return 1;
 }
 
+static char *end_of(PyArrayObject *array) {
+  char *last = PyArray_BYTES(array);
+  for (int axis = 0; axis < PyArray_NDIM(array); axis++) last += (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
+  return PyArray_SIZE(array) ? last + PyArray_ITEMSIZE(array) : PyArray_BYTES(array);
+}
+
 static int can_overwrite(PyObject **arrays, Py_ssize_t count, Py_ssize_t own) {
-  char *start = PyArray_BYTES(ARRAY(arrays[own])), *end = start + PyArray_NBYTES(ARRAY(arrays[own]));
+  char *start = PyArray_BYTES(ARRAY(arrays[own])), *end = end_of(ARRAY(arrays[own]));
   for (Py_ssize_t n = 0; n < count; n++) {
     PyArrayObject *other = ARRAY(arrays[n]);
-    if (other && n != own && PyArray_BYTES(other) < end && start < PyArray_BYTES(other) + PyArray_NBYTES(other)) return 0;
+    if (other && n != own && PyArray_BYTES(other) < end && start < end_of(other)) return 0;
   }
   return PyArray_ISWRITEABLE(ARRAY(arrays[own]));
 }
@@ -250,6 +257,29 @@ static int fits(const Variant *variant, PyObject **arrays, Py_ssize_t count, i64
   return 1;
 }
 
+static int has_strides(const Variant *variant, PyObject **arrays, Py_ssize_t count) {
+  const i64 *strides = variant->strides;
+  for (Py_ssize_t n = 0; n < count; n++) {
+    int ndim = arrays[n] ? PyArray_NDIM(ARRAY(arrays[n])) : 0;
+    if (ndim && (*strides < 0 ? !PyArray_IS_C_CONTIGUOUS(ARRAY(arrays[n])) : memcmp(strides, PyArray_STRIDES(ARRAY(arrays[n])), 8 * ndim)))
+      return 0;
+    strides += ndim;
+  }
+  return 1;
+}
+
+/* Copies the arguments that are not row-major. Returns how many there were, or -1. */
+static int make_row_major(PyObject **arrays, Py_ssize_t count) {
+  int copies = 0;
+  for (Py_ssize_t n = 0; n < count; n++) {
+    if (!arrays[n] || PyArray_IS_C_CONTIGUOUS(ARRAY(arrays[n]))) continue;
+    Py_SETREF(arrays[n], PyArray_NewCopy(ARRAY(arrays[n]), NPY_CORDER));
+    if (!arrays[n]) return -1;
+    copies++;
+  }
+  return copies;
+}
+
 static PyObject *package(Dispatcher *self, const Variant *variant, PyObject **results) {
   for (Py_ssize_t n = self->outputs; n < variant->result_count; n++) {
     PyObject *cell = PyTuple_GET_ITEM(self->cells, variant->results[n].extra);
@@ -269,6 +299,7 @@ static int attempt(Dispatcher *self, const Variant *variant, PyObject **arrays, 
   i64 extents[variant->axes + 1];
   for (Py_ssize_t n = 0; n < self->arguments; n++) operands[n] = (char *)&numbers[n];
   if (!fits(variant, arrays, count, extents, operands)) return WRONG_GUESS;
+  if (!has_strides(variant, arrays, self->arguments)) return WRONG_GUESS;
   for (Py_ssize_t n = 0; n < constants; n++) operands[count + n] = PyArray_DATA(ARRAY(PyTuple_GET_ITEM(variant->constants, n)));
   for (Py_ssize_t n = 0; n < variant->writes; n++) {
     Py_ssize_t own = self->arguments + variant->written[n];
@@ -341,6 +372,9 @@ static PyObject *run(Dispatcher *self, PyObject *const *args, Py_ssize_t given) 
     int status = read_cells(self, arrays + given) ? WRONG_GUESS : RAISED, tried = self->variant_count;
     for (int n = 0; n < tried && status == WRONG_GUESS; n++) status = attempt(self, &self->variants[n], arrays, numbers, &answer);
     if (locked) end_turn(self, cells);
+    int copies = status == WRONG_GUESS && tried ? make_row_major(arrays, given) : 0;
+    if (copies < 0) break;
+    if (copies) continue;
     if (status == WRONG_GUESS && call_back(self, "_specialize", tried, args)) continue;
     if (status && status != RAISED && status != WRONG_GUESS) call_back(self, "_fail", status, args);
     break;
@@ -375,15 +409,16 @@ static PyObject *configure(Dispatcher *self, PyObject *args) {
 }
 
 static PyObject *add_variant(Dispatcher *self, PyObject *args) {
-  PyObject *path, *guard, *written, *results;
+  PyObject *path, *guard, *strides, *written, *results;
   int long_running;
   if (self->variant_count == MOST_VARIANTS) return PyErr_Format(PyExc_RuntimeError, "no room for another variant");
   Variant *variant = &self->variants[self->variant_count];
-  if (!PyArg_ParseTuple(args, "SSSSO!p", &path, &guard, &written, &results, &PyTuple_Type, &variant->constants, &long_running)) return 0;
+  if (!PyArg_ParseTuple(args, "SSSSSO!p", &path, &guard, &strides, &written, &results, &PyTuple_Type, &variant->constants, &long_running)) return 0;
   if (!(variant->library = dlopen(PyBytes_AS_STRING(path), RTLD_NOW | RTLD_LOCAL))) return PyErr_Format(PyExc_OSError, "%s", dlerror());
   variant->run = dlsym(variant->library, "run");
   variant->owner = Py_NewRef(args);
   variant->guard = (i64 *)PyBytes_AS_STRING(guard), variant->axes = PyBytes_GET_SIZE(guard) / sizeof(i64);
+  variant->strides = (i64 *)PyBytes_AS_STRING(strides);
   variant->written = (i64 *)PyBytes_AS_STRING(written), variant->writes = PyBytes_GET_SIZE(written) / sizeof(i64);
   variant->results = (Row *)PyBytes_AS_STRING(results), variant->result_count = PyBytes_GET_SIZE(results) / sizeof(Row);
   self->long_running |= long_running;

@@ -41,6 +41,7 @@ _MOST_MERGED = 12
 _FEWEST_SHARED_BYTES = 4 << 20  # buffers that take turns in memory make their kernels take turns too
 _TINY_NEST = 4096  # points of work that one block does sooner than a second kernel starts
 _TINY_TRIP = 1 << 15
+_MOST_TRIPS = 1024  # in one kernel, which a signal cannot stop
 _SMALL_NEST = 1 << 21  # below this, waiting for a chain of steps costs more than another pass over memory
 _MOST_SUMS_ACROSS_ROWS = 64
 
@@ -180,13 +181,16 @@ def _loop(loop: Repeat, arguments: int, steady: set[Expr]) -> Step:
     segments, is_one_sided = loop.body.segments, E.at_most(loop.count, E.ONE)
     is_plain = len(segments) == 1 and not (segments[0].head or segments[0].checks) and loop.stop is None
     if is_plain and not is_one_sided and _is_tiny(segments[0].stages, _TINY_TRIP):
-        steps = _ordered(loop.body, arguments, steady, in_one_block=True).steps
-        kernels = [step for step in steps if isinstance(step, Kernel) and _is_mergeable(step)]
-        if 0 < len(kernels) == len(steps) <= _MOST_MERGED:
-            trip = _joined(kernels)
-            return replace(
-                trip, body=[For(loop.var, E.ZERO, loop.count, [*trip.body, Call("sync_group", template=[BLOCK])])]
-            )
+        program = _ordered(loop.body, arguments, steady, in_one_block=True)
+        kernels = [step for step in program.steps if isinstance(step, Kernel) and _is_mergeable(step)]
+        if 0 < len(kernels) == len(program.steps) <= _MOST_MERGED:
+            trip, launch = _joined(kernels), E.symbol("launch")
+            body = [*trip.body, Call("sync_group", template=[BLOCK])]
+            if E.at_most(loop.count, E.const(_MOST_TRIPS)):
+                return replace(trip, body=[For(loop.var, E.ZERO, loop.count, body)])
+            some = For(loop.var, launch * _MOST_TRIPS, E.minimum((launch + 1) * _MOST_TRIPS, loop.count), body)
+            program = plan_memory(replace(program, steps=[replace(trip, body=[some])]))
+            return replace(loop, var=launch, count=E.ceil_div(loop.count, _MOST_TRIPS), body=program)
     return replace(loop, body=schedule(loop.body, arguments, steady))
 
 

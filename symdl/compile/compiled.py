@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from codegen.program import FAILED_IN_LOOP
 from symdl.compile.base import Function
 from symdl.compile.interpreter import Interpreter, failure
 from symdl.compile.routine import Routine
-from symdl.compile.variants import Variant, next_variant
+from symdl.compile.variants import Strides, Variant, next_variant
 from symdl.configuration import config
 from symdl.control.callbacks import call_python
 from symdl.errors import brief, refusal
@@ -39,6 +40,10 @@ class CompiledFunction(Function):
     def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> None:
         raise NotImplementedError
 
+    def _strides(self, args: Sequence[Any]) -> Strides:
+        """Those of the arguments that the first routine is to read where they lie."""
+        return ()
+
     @brief
     def _specialize(self, tried: int, args: Sequence[Any]) -> None:
         """Adds a routine that takes these arguments, which none of the first `tried` did."""
@@ -49,6 +54,8 @@ class CompiledFunction(Function):
             if self._variants:  # a bad call must not use up a variant
                 Interpreter([], self.computation.checks_on_shapes)(leaves)
             variant = next_variant(list(self._variants), list(leaves), [value.shape for value in leaves.values()])
+            if not self._variants:
+                variant = replace(variant, strides=self._strides(args))
             key = digest(
                 *map(source_digest, _PACKAGES), repr((self._toolchain(), variant)), self.computation.fingerprint
             )

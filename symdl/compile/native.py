@@ -18,11 +18,12 @@ from codegen.cpu.target import Cpu
 from codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, load_runtime
 from symdl.compile.compiled import CompiledFunction
 from symdl.compile.routine import Routine
-from symdl.compile.variants import Variant
+from symdl.compile.variants import Strides, Variant
 from symdl.configuration import config
 from symdl.shared_variables import HOLDERS, Cell, in_lock_order
 
 _STRICT, _DOWNCAST, _ANY_PYTHON_FLOAT = 1, 2, 4  # as in runtime.c
+_SMALLEST_VIEW = 2048  # a smaller argument with strides is copied
 
 
 def _table(numbers: Iterable[int]) -> bytes:
@@ -61,10 +62,24 @@ class NativeFunction(CompiledFunction):
         assert isinstance(self._target, Cpu)
         return self.compiler.build(source, [*ROUTINE_FLAGS, *self._target.isa.flags])
 
+    def _strides(self, args: Sequence[Any]) -> Strides:
+        views = ((n, x) for n, x in enumerate(args) if type(x) is np.ndarray and not x.flags.c_contiguous)
+        return tuple(
+            (n, tuple(step // x.itemsize for step in x.strides))
+            for n, x in views
+            if x.dtype == self._parameters[n].variable.dtype and x.flags.aligned and x.size >= _SMALLEST_VIEW
+            if all(step >= 0 and step % x.itemsize == 0 for step in x.strides)
+        )
+
     def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> None:
         self._add_variant(
             os.fsencode(binary),
             _table(n for shape in variant.shapes for n in shape),
+            _table(
+                steps[axis] * np.dtype(x.dtype).itemsize if (steps := dict(variant.strides).get(n)) else -1
+                for n, x in enumerate(self.computation.inputs)
+                for axis in range(x.ndim)
+            ),
             _table(routine.written),
             _table(n for dtype, *rest in routine.results for n in (np.dtype(dtype).num, *rest)),
             tuple(constants),

@@ -86,6 +86,11 @@ class Scope(Lowering):
         if isinstance(x, Constant) and x.data.size == 1:
             return Tensor((E.ONE,) * x.ndim, E.const(x.data.item(), x.dtype))
         buffer = self.function.operand(x)
+        if steps := self.function.strides.get(x):
+            shape = tuple(self.function.leaf_shapes[x])
+            view = Tensor(shape, buffer[sum((i * step for i, step in zip(axes(shape), steps)), E.ZERO)])
+            is_reused = self.uses[x] > 1
+            return Tensor(shape, whole(self.builder.copy(view))) if is_reused and 1 not in steps else view
         is_counter = not x.ndim and not E.is_float(x.dtype) and buffer.position < len(self.function.computation.inputs)
         return Tensor(buffer.shape, self.builder.name(whole(buffer)) if is_counter else whole(buffer))
 
@@ -166,6 +171,7 @@ class FunctionScope(Scope):
             leaf: [E.const(n) if n >= 0 else symbols[~n] for n in shape]
             for leaf, shape in zip(computation.leaves, variant.shapes)
         }
+        self.strides = {computation.inputs[n]: steps for n, steps in variant.strides}
         self.operands: dict[Variable, Buffer] = {}
         self.constants: list[Constant] = []
         self.replaced: list[Variable] = []  # shared variables whose new value is a result, as its shape may differ
@@ -191,6 +197,8 @@ class FunctionScope(Scope):
                 self.constants.append(x)
             else:
                 shape, position = self._canonical(self.leaf_shapes[x]), self.computation.nodes[x]
+            if steps := self.strides.get(x):
+                shape = (sum(((n - 1) * step for n, step in zip(shape, steps)), E.ONE),)
             self.operands[x] = Buffer(x.dtype, shape, "operand", position)
         return self.operands[x]
 

@@ -9,6 +9,7 @@ from codegen.expr import UNKNOWN_EXTENT
 from symdl.graph import Variable
 
 Shapes = Sequence[tuple[int, ...]]
+Strides = tuple[tuple[int, tuple[int, ...]], ...]  # positions of arguments, with their strides in elements
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,13 @@ class Variant:
     """`shapes` has one entry for each input and shared variable. An extent of ~n is the run-time symbol n.
 
     `hints` are typical values of the symbols. With `guesses`, the routine supposes that slices
-    are in range, and declines the call where they are not.
+    are in range, and declines the call where they are not. Arguments without `strides` are row-major.
     """
 
     shapes: tuple[tuple[int, ...], ...]
     hints: tuple[int, ...] = ()
     guesses: bool = True
+    strides: Strides = ()
 
     def extents(self, shapes: Shapes) -> list[int] | None:
         """The values of the symbols, or None if the routine does not take these shapes."""
