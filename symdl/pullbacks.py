@@ -85,7 +85,7 @@ def pullback(node: Variable, g: Variable) -> Sequence[Variable]:
             return [g * _product_before(x, axis) * _flip(_product_before(_flip(x, axis), axis), axis)]
         case P.Reduce(_, axes):
             tied = T.eq(x, node)
-            return [tied * (g / T.sum(tied, axes, g.dtype, keepdims=True))]
+            return [tied * (g / T.sum(T.cast(tied, g.dtype), axes, keepdims=True))]
         case P.Accumulate("add", axis):
             return [_flip(T.cumsum(_flip(g, axis), axis), axis)]
         case P.Accumulate("mul", axis):

@@ -16,7 +16,7 @@ from codegen.stages import Buffer, Loop, Stage, leaves, runs
 from codegen.tiling import Tiler, has_independent_trips, in_parts
 
 # Costs count simple operations, of which a core does two or three in a cycle.
-GRAIN = 24_000  # the least work that pays for handing a chunk to another thread
+GRAIN = 10_000  # the least work that pays for handing a chunk to another thread
 _LOOP_COST = 3
 _FOLD_COST = 24
 _SMALL_BODY = 14  # cheap enough to be held up by a single running total

@@ -15,13 +15,11 @@ from codegen.cpu.target import Cpu
 from codegen.cpu.tiles import choose_tile
 from codegen.cpu.transpositions import transpose
 from codegen.expr import Expr
-from codegen.program import CHUNK, Address, Call, For, If, Kernel, Statement, Store
-from codegen.stages import Buffer, Loop, flat_offset, leaves, loads, pair
+from codegen.program import CHUNK, For, If, Kernel, Statement, Store
+from codegen.stages import Buffer, Loop, flat_offset, leaves, pair
 from codegen.tiling import Body, count_trips, finishing, joining_parts, lets, summed_loops, unflattened
 
 _PANEL_BYTES = 256 << 10  # a panel should stay in the second-level cache while rows stream past it
-_FAR_BYTES = 256 << 10  # an array this large is not likely to be in that cache
-_LINE_BYTES = 64
 _PAGE_BYTES = 4096
 
 
@@ -33,11 +31,16 @@ def _around(loops: Sequence[Loop], span: tuple[Expr, Expr], body: Sequence[State
 
 
 class _ProductKernel:
-    def __init__(self, body: Body, cpu: Cpu) -> None:
+    def __init__(self, body: Body, cpu: Cpu, in_loop: bool) -> None:
         (product, self.loops), *rest = leaves(body)
         self.product, summed = summed_loops(product)
         self.cpu, self.epilogue, self.dtype = cpu, [stage for stage, _ in rest], product.value.dtype
-        self.tile = tile = choose_tile(self.loops, summed, [self.product, *self.epilogue], cpu)
+        # In a loop each thread keeps to its own rows, as it does in the other kernels, if weights fit its cache.
+        weights = next(x for x in self.product.value.args if self.loops[-1].var in x.symbols)
+        rows = E.estimate(count_trips([loop for loop in self.loops if loop.var not in weights.symbols]))
+        self.has_bands = in_loop and E.estimate(weights.param.nbytes) <= 2 * _PANEL_BYTES and rows >= 4 * cpu.threads
+        bands = cpu.threads if self.has_bands else 1
+        self.tile = tile = choose_tile(self.loops, summed, [self.product, *self.epilogue], cpu, bands)
         self.left, self.lanes, depth = tile.left, tile.columns // tile.vectors, count_trips(summed)
         cost = depth + 2 + sum(min(stage.value.cost, 40) for stage in self.epilogue)
         self.work = count_trips(self.loops) * cost // self.lanes
@@ -48,7 +51,9 @@ class _ProductKernel:
 
         threads, shares = E.estimate(self.tiler.chunks), E.estimate(count_trips(self.batch) * self.panels)
         is_deep = E.estimate(depth) >= 256 * threads and E.estimate(depth) >= 4 * E.estimate(self.height)
-        self.shares_depth = threads > 1 and is_deep and shares < 4 * threads and shares % threads > 0
+        self.shares_depth = (
+            threads > 1 and is_deep and not self.has_bands and shares < 4 * threads and shares % threads > 0
+        )
         self.parts = self.tiler.chunks if self.shares_depth else E.ONE
         # A block of the depth is a stretch of one summed loop, with all of those inside it.
         most, first = _PANEL_BYTES // (tile.columns * E.itemsize(self.dtype)), 0
@@ -103,7 +108,7 @@ class _ProductKernel:
         k, size = self.summed[0], E.itemsize(self.dtype)
         step = E.stride(self.left.args[0], k.var)
         is_far = step is not None and E.estimate(step) * size >= _PAGE_BYTES // 2 and E.estimate(k.extent) >= 256
-        if not is_far or self.batch or self.outer or self.summed[1:] or E.estimate(self.panels) < 4:
+        if not is_far or self.batch or self.outer or self.summed[1:] or E.estimate(self.panels) < 24:
             return []
         number, first, chunks = E.symbol("tile"), E.symbol("first"), self.tiler.chunks
         reads = [self._left(number, row) for row in range(self.tile.rows)]
@@ -151,21 +156,6 @@ class _ProductKernel:
         call = transpose(to, E.const(tile.columns), source, pitch, width, stop - start)
         return [*statements, *_around(self.summed[:-1], span, [call])]
 
-    def _for_rows(self, row: Expr, number: Expr, body: Sequence[Statement]) -> For:
-        stop = E.minimum((number + 1) * self.tile.rows, self.height)
-        return For(row, number * self.tile.rows, stop, [*lets(row, self.tile.row_loops), *body])
-
-    def _prefetch(self, stores: Sequence[tuple[Expr, Expr]], first_column: Expr) -> list[Statement]:
-        """Asks for a row of what the epilogue will touch, so that it arrives while the tile is multiplied."""
-        var = self.tile.column.var
-        far = (x for x in loads(root for store in stores for root in store) if x.param.role != "local")
-        return [
-            Call("prefetch", [Address(E.substitute(x, {var: first_column + column}))])
-            for x in far
-            if E.estimate(x.param.nbytes) >= _FAR_BYTES and E.stride(x.args[0], var) is E.ONE and x.cost == 1
-            for column in range(0, self.tile.columns, _LINE_BYTES // E.itemsize(x.dtype))
-        ]
-
     def _panel(self, first_column: Expr, tiles: tuple[Expr, Expr], partial: Expr | None) -> list[Statement]:
         tile, k = self.tile, self.summed[0]
         block, stretch = (E.ZERO if n is E.ONE else E.symbol("block") for n in (self.blocks, self.stretches))
@@ -185,14 +175,11 @@ class _ProductKernel:
         stores = finishing(self.product, self.epilogue, value) if partial is None else [(partial, value)]
         lanes = self.tiler.lanes_for(expr for store in stores for expr in store)
 
-        def in_last_block(body: Sequence[Statement]) -> list[Statement]:
-            rows = self._for_rows(row, number, body)
-            return [rows if block is E.ZERO else If(E.apply("eq", block + 1, self.blocks), [rows])] * bool(body)
-
-        each = [
-            *in_last_block(self._prefetch(stores, first_column)),
+        own_rows = number * tile.rows, E.minimum((number + 1) * tile.rows, self.height)
+        finish = For(row, *own_rows, [*lets(row, tile.row_loops), self._columns(first_column, lanes, [Store(stores)])])
+        each: list[Statement] = [
             self._multiply(right, number, first_column, sums, block, (start, stop)),
-            *in_last_block([self._columns(first_column, lanes, [Store(stores)])]),
+            finish if block is E.ZERO else If(E.apply("eq", block + 1, self.blocks), [finish]),
         ]
         statements.append(For(number, *tiles, each))
         return statements if block is E.ZERO else [For(block, E.ZERO, self.blocks, statements)]
@@ -205,10 +192,11 @@ class _ProductKernel:
             partial, join = joining_parts(self.product, self.epilogue, loops, Loop(CHUNK, self.parts, ()))
             after = tile_loops(join, self.cpu)
         count = count_trips(self.batch) * self.panels * self.row_tiles
-        low, high = share_of(count, E.ONE if self.shares_depth else self.tiler.chunks)
+        low, high = share_of(count, E.ONE if self.shares_depth or self.has_bands else self.tiler.chunks)
         number = E.symbol("panel")
         done = number * self.row_tiles
         tiles = E.maximum(low - done, 0), E.minimum(high - done, self.row_tiles)
+        tiles = share_of(self.row_tiles, self.tiler.chunks) if self.has_bands else tiles
         body = self._panel((number % self.panels if self.batch else number) * self.tile.columns, tiles, partial)
         per_panel = E.maximum(self.row_tiles, 1)
         stretch = For(
@@ -218,5 +206,5 @@ class _ProductKernel:
         return [*before, Kernel([*map(self.tiler.declare, buffers), stretch], self.tiler.chunks, self.work), *after]
 
 
-def tile_product(body: Body, cpu: Cpu) -> list[Kernel]:
-    return _ProductKernel(body, cpu).kernels()
+def tile_product(body: Body, cpu: Cpu, in_loop: bool) -> list[Kernel]:
+    return _ProductKernel(body, cpu, in_loop).kernels()

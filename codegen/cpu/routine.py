@@ -37,19 +37,19 @@ _TRIPS_BETWEEN_POLLS = 32
 _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
 
 
-def _tile(nest: Nest, cpu: Cpu) -> list[Kernel]:
+def _tile(nest: Nest, cpu: Cpu, in_loop: bool) -> list[Kernel]:
     body, is_product = flattened(nest.body), nest.stages[0].kind == "product"
-    kernels = tile_product(body, cpu) if is_product else tile_transposition(body, cpu) or tile_loops(body, cpu)
+    kernels = tile_product(body, cpu, in_loop) if is_product else tile_transposition(body, cpu) or tile_loops(body, cpu)
     return [replace(kernel, origins=nest.origins) for kernel in kernels]
 
 
-def schedule(flow: Dataflow, cpu: Cpu) -> Program:
+def schedule(flow: Dataflow, cpu: Cpu, in_loop: bool = False) -> Program:
     program = reuse_storage(fuse(flow), flow.updates)
     steps: list[Step] = []
     for step in program.steps:
         if isinstance(step, Repeat):
-            step = replace(step, body=schedule(step.body, cpu))
-        steps += _tile(step, cpu) if isinstance(step, Nest) else [step]
+            step = replace(step, body=schedule(step.body, cpu, in_loop=True))
+        steps += _tile(step, cpu, in_loop) if isinstance(step, Nest) else [step]
     return plan_memory(replace(program, steps=steps))
 
 

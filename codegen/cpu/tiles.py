@@ -33,11 +33,15 @@ class Tile:
     cost: float
 
 
-def _tiles(loops: Sequence[Loop], summed: Sequence[Loop], stages: Sequence[Stage], cpu: Cpu) -> Iterator[Tile]:
+def _tiles(
+    loops: Sequence[Loop], summed: Sequence[Loop], stages: Sequence[Stage], cpu: Cpu, bands: int
+) -> Iterator[Tile]:
     """Every way to tile a product and its epilogue, with its cost in cycles."""
     product, *epilogue = stages
     lanes, depth = cpu.lanes(E.itemsize(product.value.dtype)), E.estimate(count_trips(summed))
     accesses = [product.target, *(load for stage in epilogue for load in (stage.target, *stage.loads))]
+    # The rows of several arrays, a power of two apart, would fall into more ways than a cache set has.
+    most_rows = _MOST_ROWS if len({stage.out for stage in epilogue}) <= 1 else 8
     for column in loops:
         left, right = sorted(product.value.args, key=lambda operand: column.var in operand.symbols)
         row_loops = [loop for loop in loops if loop.var not in right.symbols and loop is not column]
@@ -55,14 +59,15 @@ def _tiles(loops: Sequence[Loop], summed: Sequence[Loop], stages: Sequence[Stage
             columns = vectors * lanes
             panels = math.ceil(n / columns)
             ragged = column.extent % columns is not E.ZERO
-            for rows in range(1, min((cpu.isa.registers - vectors - 1) // vectors, _MOST_ROWS, m) + 1):
-                tiles = math.ceil(m / rows)
-                packed = pitch is not E.ONE or (ragged and not cpu.has_masks) or (tiles >= 8 and panels > 1)
+            for rows in range(1, min((cpu.isa.registers - vectors - 1) // vectors, most_rows, m) + 1):
+                tiles = math.ceil(m / rows / bands) * bands
+                packed = pitch is not E.ONE or (ragged and not cpu.has_masks) or (tiles >= 8 * bands and panels > 1)
                 step = max(rows * vectors / 2, (rows + 1.5 * vectors) / 2, 4) + 0.25 * vectors + 0.5
                 packing = depth * vectors * (1 if pitch is E.ONE else 3 if is_transposed else lanes) * packed
-                cost = panels * (tiles * (depth * step + rows * vectors + 20) + packing) + scattered * m * n
+                cost = panels * (tiles * (depth * step + rows * vectors + 20) + packing) + 4 * scattered * m * n
                 yield Tile(row_loops, column, left, right, rows, vectors, columns, packed, is_transposed, cost * others)
 
 
-def choose_tile(loops: Sequence[Loop], summed: Sequence[Loop], stages: Sequence[Stage], cpu: Cpu) -> Tile:
-    return min(_tiles(loops, summed, stages, cpu), key=lambda tile: tile.cost)
+def choose_tile(loops: Sequence[Loop], summed: Sequence[Loop], stages: Sequence[Stage], cpu: Cpu, bands: int) -> Tile:
+    """Threads will take equal `bands` of the rows."""
+    return min(_tiles(loops, summed, stages, cpu, bands), key=lambda tile: tile.cost)

@@ -260,13 +260,12 @@ class VectorPrinter(Printer):
             self.var, self.lanes, self.active = None, 1, None
 
     def call_skeleton(self, call: Call) -> None:
-        name = "__builtin_prefetch"
-        if call.function == "transpose":
-            dtype = str(call.template[0])
-            width = self.cpu.lanes(E.itemsize(dtype))
-            vector, indices = (self.type_name(kind, width) for kind in (dtype, _signed(dtype)))
-            self.helper("MIX", lambda: MIX), self.intrinsic("load", dtype, width), self.intrinsic("store", dtype, width)
-            name = self.helper(f"transpose_{vector}", lambda: transposition(vector, indices, width))
+        assert call.function == "transpose", f"the CPU has no {call.function}"
+        dtype = str(call.template[0])
+        width = self.cpu.lanes(E.itemsize(dtype))
+        vector, indices = (self.type_name(kind, width) for kind in (dtype, _signed(dtype)))
+        self.helper("MIX", lambda: MIX), self.intrinsic("load", dtype, width), self.intrinsic("store", dtype, width)
+        name = self.helper(f"transpose_{vector}", lambda: transposition(vector, indices, width))
         self.line(f"{name}({', '.join(map(self.argument, call.arguments))});")
 
     # Operations

@@ -27,7 +27,8 @@ def _is_cheap(tensor: Tensor) -> bool:
     """Whether computing a value again costs about as little as reading it back."""
     value = tensor.value
     reads = loads([value])
-    return value.cost <= (8 if reads else 12) and sum(load.symbols == value.symbols for load in reads) <= 1
+    whole_reads = sum(load.symbols == value.symbols for load in reads)
+    return whole_reads <= 1 and value.cost <= (3 if reads and not whole_reads else 12)
 
 
 def _may_wrap(value: Expr) -> bool:
@@ -146,6 +147,13 @@ class Lowering:
                 return Tensor(tuple(E.ONE if n is None else x.shape[n] for n in order), x.at(index))
             case P.Reduce(combine, summed, accumulator):
                 shape = tuple(E.ONE if n in summed else extent for n, extent in enumerate(x.shape))
+                counts = x.value.op == "select" and list(map(E.static, x.value.args[1:])) == [1, 0]
+                if (
+                    counts
+                    and node.dtype == "float32"
+                    and E.at_most(E.product(x.shape[n] for n in summed), E.const(1 << 24))
+                ):
+                    accumulator = node.dtype  # which is exact that far
                 return self._reduced(
                     node, "reduce", shape, replace(x, value=E.cast(x.value, accumulator)), combine, summed
                 )
