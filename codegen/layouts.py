@@ -36,6 +36,14 @@ def _best_for_convolution(shape: Sequence[Expr], rank: int, images: Expr, filter
     return max(scores, key=scores.__getitem__)
 
 
+def _is_read_far_apart(shape: Sequence[Expr], rank: int, x: Expr, other: Expr) -> bool:
+    """Whether each step of a long sum takes `x` to a new page, and each element is read often enough to repay a copy."""
+    step = E.stride(offset_of(x), axis(len(shape) - 1))
+    readers = E.product(shape[n] for n in range(rank) if axis(n) not in x.symbols)
+    is_large = step is not None and min(E.estimate(step), E.estimate(shape[-1]), E.estimate(readers)) >= 768
+    return is_large and len(shape) > rank and axis(rank - 1) in other.symbols - x.symbols
+
+
 def laid_out(
     builder: Builder, shape: tuple[Expr, ...], rank: int, operands: Sequence[Expr], windows: Sequence[Expr | None]
 ) -> tuple[Expr, Expr, int | None]:
@@ -54,6 +62,8 @@ def laid_out(
         elif builder.is_invariant(x.param) and not builder.is_invariant(other.param) and turned is None:
             is_reused = any(var in other.symbols and var not in x.symbols for var in results)
             along = rank - 1 if is_reused and axis(rank - 1) not in other.symbols else None
+        elif _is_read_far_apart(shape, rank, x, other):
+            along = len(shape) - 1
         else:
             continue
         if along is not None and axis(along) in x.args:

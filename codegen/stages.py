@@ -16,7 +16,7 @@ from codegen.expr import Expr
 _numbers = itertools.count()
 _WIDEST_VECTOR = 16
 _LONGEST_FLOAT32_SUM = 8192
-_FEWEST_TILED = 4  # a product with fewer rows or columns runs as ordinary loops
+_FEWEST_TILED = 2  # a product with fewer rows or columns runs as ordinary loops
 MOST_ELEMENTS = 1 << 44  # far beyond any memory, and far below what overflows an offset
 
 

@@ -108,6 +108,28 @@ def joining_parts(product: Stage, epilogue: Sequence[Stage], loops: Sequence[Loo
     return partial, flattened(nested({loop.var: loop.extent for loop in loops[:-1]}, innermost))
 
 
+def table_in_parts(scatter: Stage, part: Loop) -> tuple[Body, Expr, Body]:
+    """Gives each part of a scatter a table of its own: the nest that clears them, the new target, and their sum."""
+    out = scatter.out
+    each, total = Loop(E.symbol("i"), out.size, ()), Buffer(out.dtype, (), "local")[E.ZERO]
+    adding = Stage("map", out[each.var], out[each.var] + total, {})
+    copy, join = joining_parts(Stage("reduce", total, total, {}), [adding], [each], part)
+    clear = nested({each.var: copy.param.size}, Stage("map", copy.param[each.var], E.const(0, out.dtype), {}))
+    return clear, E.substitute(copy, {each.var: scatter.target.args[0]}), join
+
+
+def joined(loops: Sequence[Loop]) -> Loop:
+    """Loops that hold only one another, as one. A stage must reduce over all of them or none."""
+    var = E.symbol("i")
+    place = unflattened(var, loops)
+
+    def moved(stage: Stage) -> Stage:
+        reduced = stage.reduced | {var} if loops[0].var in stage.reduced else stage.reduced
+        return replace(stage.changed(lambda root: E.substitute(root, place)), reduced=reduced)
+
+    return Loop(var, count_trips(loops), map_stages(loops[-1].body, moved), loops[-1].locals)
+
+
 def in_parts(body: Body, var: Expr, part: Expr, parts: Expr) -> tuple[Body, list[Body]]:
     """Lets several workers share the loop over `var`. Each `part` reduces its own stretch.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from codegen import expr as E
 from codegen.cpu.rows import in_blocks
@@ -12,11 +13,19 @@ from codegen.cpu.vector_printer import runs_lane_by_lane
 from codegen.expr import Expr
 from codegen.memory import aligned
 from codegen.program import CHUNK, Declare, For, Kernel, Statement
-from codegen.stages import Buffer, Loop, Stage, leaves, runs
-from codegen.tiling import Tiler, has_independent_trips, in_parts
+from codegen.stages import Buffer, Loop, Stage, leaves, map_stages, runs
+from codegen.tiling import (
+    Body,
+    Tiler,
+    count_trips,
+    has_independent_trips,
+    in_parts,
+    joined,
+    outer_loops,
+    table_in_parts,
+)
 
 # Costs count simple operations, of which a core does two or three in a cycle.
-GRAIN = 10_000  # the least work that pays for handing a chunk to another thread
 _LOOP_COST = 3
 _FOLD_COST = 24
 _SMALL_BODY = 14  # cheap enough to be held up by a single running total
@@ -26,7 +35,9 @@ _STACK_BYTES = 2048
 
 
 def count_chunks(work: Expr, cpu: Cpu) -> Expr:
-    return E.maximum(E.minimum(work // GRAIN, cpu.threads), 1)
+    """Each further chunk makes the others wait a little longer, so many must each be larger."""
+    wanted = work // cpu.grain if cpu.threads <= 8 else E.minimum(work // cpu.grain, 7 + work // (8 * cpu.grain))
+    return E.maximum(E.minimum(wanted, cpu.threads), 1)
 
 
 def share_of(count: Expr, chunks: Expr) -> tuple[Expr, Expr]:
@@ -168,8 +179,51 @@ def _is_worth_blocking(loop: Loop, cost: float, rows: int) -> bool:
     return has_passes and trips >= rows and once_a_row * trips * _SCALAR_DRAG > cost and has_independent_trips(loop)
 
 
+def _with_long_axis_first(body: Body) -> Body:
+    """Sums down a few long rows a vector at a time, so that totals stay in registers and threads share none."""
+    loops = outer_loops(body)
+    if len(loops) != 2 or loops[1].locals or not all(isinstance(stage, Stage) for stage in loops[1].body):
+        return body
+    rows, along = loops
+    is_plain = all(
+        stage.kind == "reduce" and stage.reduced & {rows.var, along.var} == {rows.var} for stage, _ in leaves(body)
+    )
+    if not (is_plain and E.at_most(rows.extent, E.const(48)) and E.estimate(along.extent) >= 2048):
+        return body
+    return (replace(along, body=(replace(rows, body=along.body),)),)
+
+
+def _with_enough_trips(loop: Loop, tiler: VectorTiler, threads: int) -> Loop:
+    """Joins the outermost loops until threads can have even shares of them."""
+    while (
+        (trips := E.estimate(loop.extent)) < 8 * threads and trips % threads and len(chain := outer_loops([loop])) > 1
+    ):
+        pair = chain[:2]
+        is_alike = all((pair[0].var in s.reduced) == (pair[1].var in s.reduced) for s, _ in leaves(loop.body))
+        if not is_alike or not has_independent_trips(pair[1]) or any(own.var in tiler.lanes for own in pair):
+            break
+        loop = joined(pair)
+    return loop
+
+
+def _scatter_in_parts(body: Body, cpu: Cpu) -> list[Kernel]:
+    """Threads add their shares of many rows into copies of a small table. No kernel if the nest is of another kind."""
+    ((stage, loops), *others), tiler = leaves(body), VectorTiler(cpu)
+    if others or stage.kind != "write" or not stage.combine or not loops or has_independent_trips(loops[0]):
+        return []
+    tiler.chunks = count_chunks(work := count_trips(loops) // 2, cpu)
+    if not 1 < E.estimate(tiler.chunks) <= E.estimate(count_trips(loops)) // (4 * max(E.estimate(stage.out.size), 1)):
+        return []
+    clear, target, join = table_in_parts(stage, Loop(CHUNK, tiler.chunks, ()))
+    tiler.choose(body := map_stages(body, lambda _: replace(stage, target=target)))
+    tiler.spans[loops[0].var] = share_of(loops[0].extent, tiler.chunks)
+    return [*tile_loops(clear, cpu), Kernel(tiler.statements(body), tiler.chunks, work), *tile_loops(join, cpu)]
+
+
 def tile_loops(body: Sequence[Loop | Stage], cpu: Cpu) -> list[Kernel]:
-    tiler = VectorTiler(cpu)
+    if kernels := _scatter_in_parts(body, cpu):
+        return kernels
+    tiler, body = VectorTiler(cpu), _with_long_axis_first(body)
     cost = tiler.choose(body)
     loop = body[0]
     if not isinstance(loop, Loop):
@@ -183,6 +237,7 @@ def tile_loops(body: Sequence[Loop | Stage], cpu: Cpu) -> list[Kernel]:
         tiler.chunks = count_chunks(work, cpu)
     if tiler.chunks is E.ONE:
         return [Kernel(tiler.statements(body), work=work)]
+    body = [loop := _with_enough_trips(loop, tiler, E.estimate(tiler.chunks))]
     unit = tiler.lanes.get(loop.var, 1)
     start, stop = (
         E.minimum(edge * unit, loop.extent) for edge in share_of(E.ceil_div(loop.extent, unit), tiler.chunks)

@@ -6,7 +6,7 @@ pays. Threads share the tiles, or the depth if there are too few panels to go ro
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from codegen import expr as E
@@ -20,7 +20,6 @@ from codegen.stages import Buffer, Loop, flat_offset, leaves, pair
 from codegen.tiling import Body, count_trips, finishing, joining_parts, lets, summed_loops, unflattened
 
 _PANEL_BYTES = 256 << 10  # a panel should stay in the second-level cache while rows stream past it
-_PAGE_BYTES = 4096
 
 
 def _around(loops: Sequence[Loop], span: tuple[Expr, Expr], body: Sequence[Statement]) -> Sequence[Statement]:
@@ -31,17 +30,19 @@ def _around(loops: Sequence[Loop], span: tuple[Expr, Expr], body: Sequence[State
 
 
 class _ProductKernel:
-    def __init__(self, body: Body, cpu: Cpu, in_loop: bool) -> None:
+    def __init__(self, body: Body, cpu: Cpu, fixed: Container[Buffer]) -> None:
         (product, self.loops), *rest = leaves(body)
         self.product, summed = summed_loops(product)
         self.cpu, self.epilogue, self.dtype = cpu, [stage for stage, _ in rest], product.value.dtype
         # In a loop each thread keeps to its own rows, as it does in the other kernels, if weights fit its cache.
         weights = next(x for x in self.product.value.args if self.loops[-1].var in x.symbols)
         rows = E.estimate(count_trips([loop for loop in self.loops if loop.var not in weights.symbols]))
-        self.has_bands = in_loop and E.estimate(weights.param.nbytes) <= 2 * _PANEL_BYTES and rows >= 4 * cpu.threads
+        self.has_bands = (
+            weights.param in fixed and E.estimate(weights.param.nbytes) <= 2 * _PANEL_BYTES and rows >= 4 * cpu.threads
+        )
         bands = cpu.threads if self.has_bands else 1
         self.tile = tile = choose_tile(self.loops, summed, [self.product, *self.epilogue], cpu, bands)
-        self.left, self.lanes, depth = tile.left, tile.columns // tile.vectors, count_trips(summed)
+        self.lanes, depth = tile.columns // tile.vectors, count_trips(summed)
         cost = depth + 2 + sum(min(stage.value.cost, 40) for stage in self.epilogue)
         self.work = count_trips(self.loops) * cost // self.lanes
         self.tiler = VectorTiler(cpu, count_chunks(self.work, cpu))
@@ -75,7 +76,21 @@ class _ProductKernel:
         self.sums = Buffer(self.dtype, (waiting, E.const(tile.columns)), "local")
         longest = E.ceil_div(length, self.parts * self.stretches)
         self.panel = Buffer(self.dtype, (longest, inner, E.const(tile.columns)), "local")
-        self.packed_left: Buffer | None = None
+        is_static = (
+            tile.right.symbols <= {loop.var for loop in (tile.column, *summed)} and self.panel.size.op == "const"
+        )
+        is_simple = (
+            tile.right.cost == 1 and self.blocks is E.ONE and not self.shares_depth and self.panels.op == "const"
+        )
+        self.all_panels: Buffer | None = None
+        if (
+            tile.right.param in fixed
+            and is_static
+            and is_simple
+            and tile.column.extent.op == "const"
+            and not self.batch
+        ):
+            self.tile, self.all_panels = replace(tile, packed=True), Buffer(self.dtype, (self.panels, self.panel.size))
 
     def _columns(self, first: Expr, lanes: int, body: Sequence[Statement]) -> For:
         """A vector loop over one panel's columns."""
@@ -98,33 +113,15 @@ class _ProductKernel:
         index = index if self.height.op == "const" else E.minimum(index, self.height - 1)  # spare rows repeat the last
         return E.substitute(root, unflattened(index, self.tile.row_loops))
 
-    def _left(self, number: Expr, row: int) -> Expr:
-        if self.packed_left is None:
-            return self._in_row(self.left, number, row)
-        return self.packed_left[flat_offset(self.packed_left.shape, [number, self.summed[0].var, E.const(row)])]
-
-    def _pack_left(self) -> list[Kernel]:
-        """Copies an operand that has a page for each step of the depth, if enough panels will read it."""
-        k, size = self.summed[0], E.itemsize(self.dtype)
-        step = E.stride(self.left.args[0], k.var)
-        is_far = step is not None and E.estimate(step) * size >= _PAGE_BYTES // 2 and E.estimate(k.extent) >= 256
-        if not is_far or self.batch or self.outer or self.summed[1:] or E.estimate(self.panels) < 24:
-            return []
-        number, first, chunks = E.symbol("tile"), E.symbol("first"), self.tiler.chunks
-        reads = [self._left(number, row) for row in range(self.tile.rows)]
-        self.packed_left = Buffer(self.dtype, (self.row_tiles, k.extent, E.const(self.tile.rows)))
-        copy = Store([(self._left(number, row), value) for row, value in enumerate(reads)])
-        some = For(k.var, first, E.minimum(first + 16, k.extent), [copy])
-        each = For(number, *share_of(self.row_tiles, chunks), [some])
-        return [Kernel([For(first, E.ZERO, k.extent, [each], step=E.const(16))], chunks, self.packed_left.size)]
-
     def _multiply(
         self, right: Expr, number: Expr, first_column: Expr, sums: Expr, block: Expr, span: tuple[Expr, Expr]
     ) -> For:
         tile = self.tile
         totals = [Buffer(self.dtype, (), "local", lanes=tile.columns)[()] for _ in range(tile.rows)]
         homes = [self.sums[sums + row * tile.columns + tile.column.var - first_column] for row in range(tile.rows)]
-        terms = (replace(self.product, value=pair(self._left(number, row), right)) for row in range(tile.rows))
+        terms = (
+            replace(self.product, value=pair(self._in_row(tile.left, number, row), right)) for row in range(tile.rows)
+        )
         body: list[Statement] = [
             *(self.tiler.declare(total.param) for total in totals),
             Store([(total, E.const(0, self.dtype)) for total in totals]),
@@ -138,12 +135,29 @@ class _ProductKernel:
             return For(tile.column.var, first_column, first_column + tile.columns, body, lanes=tile.columns)
         return self._columns(first_column, tile.columns, body)
 
-    def _pack(self, packed: Expr, first_column: Expr, span: tuple[Expr, Expr]) -> list[Statement]:
-        tile, last = self.tile, self.summed[-1]
+    def _in_panel(self, offset: Expr, first_column: Expr) -> Expr:
+        if self.all_panels is None:
+            return self.panel[offset]
+        return self.all_panels[first_column // self.tile.columns * self.panel.size + offset]
+
+    def _packed(self, first_column: Expr, start: Expr) -> Expr:
+        first, *inner = self.summed
+        depth = flat_offset([loop.extent for loop in self.summed], [first.var - start, *(loop.var for loop in inner)])
+        return self._in_panel(depth * self.tile.columns + self.tile.column.var - first_column, first_column)
+
+    def packing_before_loop(self) -> list[Kernel]:
+        if self.all_panels is None:
+            return []
+        number = E.symbol("panel")
+        body = self._pack(number * self.tile.columns, (E.ZERO, self.summed[0].extent))
+        return [Kernel([For(number, E.ZERO, self.panels, body)], work=self.all_panels.size)]
+
+    def _pack(self, first_column: Expr, span: tuple[Expr, Expr]) -> list[Statement]:
+        tile, last, packed = self.tile, self.summed[-1], self._packed(first_column, span[0])
         statements: list[Statement] = []
         if tile.column.extent % tile.columns is not E.ZERO:
             i = E.symbol("i")
-            zero = Store([(self.panel[i], E.const(0, self.dtype))])
+            zero = Store([(self._in_panel(i, first_column), E.const(0, self.dtype))])
             clear = For(i, E.ZERO, self.panel.size, [zero], lanes=self.lanes)
             statements.append(If(first_column + tile.columns > tile.column.extent, [clear]))
         if not tile.is_transposed:
@@ -162,12 +176,8 @@ class _ProductKernel:
         own = CHUNK * self.stretches + stretch if self.shares_depth else stretch
         start, stop = (k.extent * edge // (self.parts * self.stretches) for edge in (own, own + 1))
         statements = lets(block, [*self.outer, *[Loop(stretch, self.stretches, ())] * (stretch is not E.ZERO)])
-        right = tile.right
-        if tile.packed:
-            shape = [loop.extent for loop in self.summed]
-            depth = flat_offset(shape, [k.var - start, *(loop.var for loop in self.summed[1:])])
-            right = self.panel[depth * tile.columns + tile.column.var - first_column]
-            statements += self._pack(right, first_column, (start, stop))
+        right = self._packed(first_column, start) if tile.packed else tile.right
+        statements += self._pack(first_column, (start, stop)) if tile.packed and not self.all_panels else []
 
         number, row = E.symbol("tile"), E.symbol("row")
         sums = E.ZERO if self.blocks is E.ONE else number * (tile.rows * tile.columns)
@@ -186,7 +196,7 @@ class _ProductKernel:
 
     def kernels(self) -> list[Kernel]:
         """Numbers the tiles panel by panel, and gives each chunk an equal stretch of them or of the depth."""
-        before, partial, after = self._pack_left(), None, []
+        partial, after = None, []
         if self.shares_depth:
             loops = [*self.batch, *self.tile.row_loops, self.tile.column]
             partial, join = joining_parts(self.product, self.epilogue, loops, Loop(CHUNK, self.parts, ()))
@@ -202,9 +212,11 @@ class _ProductKernel:
         stretch = For(
             number, low // per_panel, E.ceil_div(high, per_panel), [*lets(number // self.panels, self.batch), *body]
         )
-        buffers = [self.sums, self.panel] if self.tile.packed else [self.sums]
-        return [*before, Kernel([*map(self.tiler.declare, buffers), stretch], self.tiler.chunks, self.work), *after]
+        buffers = [self.sums, self.panel] if self.tile.packed and not self.all_panels else [self.sums]
+        return [Kernel([*map(self.tiler.declare, buffers), stretch], self.tiler.chunks, self.work), *after]
 
 
-def tile_product(body: Body, cpu: Cpu, in_loop: bool) -> list[Kernel]:
-    return _ProductKernel(body, cpu, in_loop).kernels()
+def tile_product(body: Body, cpu: Cpu, fixed: Container[Buffer]) -> tuple[list[Kernel], list[Kernel]]:
+    """The kernels to run once before a loop that leaves the `fixed` buffers alone, and those of the product itself."""
+    product = _ProductKernel(body, cpu, fixed)
+    return product.packing_before_loop(), product.kernels()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from codegen import expr as E
 from codegen.cpu.loops import tile_loops
 from codegen.cpu.products import tile_product
 from codegen.cpu.target import Cpu
-from codegen.cpu.toolchain import HOST_HEADER
+from codegen.cpu.toolchain import HOST_HEADER, in_shares
 from codegen.cpu.transpositions import tile_transposition
 from codegen.cpu.vector_printer import VectorPrinter
 from codegen.expr import Expr
@@ -23,6 +23,7 @@ from codegen.program import (
     RAISED,
     Allocate,
     Dataflow,
+    If,
     Invoke,
     Kernel,
     Let,
@@ -30,6 +31,7 @@ from codegen.program import (
     Repeat,
     Require,
     Step,
+    written,
 )
 from codegen.stages import Buffer, Nest, flattened
 
@@ -37,20 +39,42 @@ _TRIPS_BETWEEN_POLLS = 32
 _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
 
 
-def _tile(nest: Nest, cpu: Cpu, in_loop: bool) -> list[Kernel]:
-    body, is_product = flattened(nest.body), nest.stages[0].kind == "product"
-    kernels = tile_product(body, cpu, in_loop) if is_product else tile_transposition(body, cpu) or tile_loops(body, cpu)
+def _tile(nest: Nest, cpu: Cpu, fixed: Container[Buffer], before_loop: list[Kernel]) -> list[Kernel]:
+    body = flattened(nest.body)
+    if nest.stages[0].kind == "product":
+        early, kernels = tile_product(body, cpu, fixed)
+        before_loop += early
+    else:
+        kernels = tile_transposition(body, cpu) or tile_loops(body, cpu)
     return [replace(kernel, origins=nest.origins) for kernel in kernels]
 
 
-def schedule(flow: Dataflow, cpu: Cpu, in_loop: bool = False) -> Program:
+def _schedule(flow: Dataflow, cpu: Cpu, fixed: Container[Buffer]) -> tuple[list[Kernel], Program]:
+    """What to run before the loop whose body this is, and the program."""
     program = reuse_storage(fuse(flow), flow.updates)
-    steps: list[Step] = []
+    steps, before_loop = list[Step](), list[Kernel]()
     for step in program.steps:
         if isinstance(step, Repeat):
-            step = replace(step, body=schedule(step.body, cpu, in_loop=True))
-        steps += _tile(step, cpu, in_loop) if isinstance(step, Nest) else [step]
-    return plan_memory(replace(program, steps=steps))
+            changing = {*step.body.updates, *(stage.out for segment in step.body.segments for stage in segment.stages)}
+            is_plain = len(step.body.segments) == 1 and not step.body.segments[0].head
+            # Rows that a trip's product leaves in several caches are best finished where they are.
+            products = (stage for stage in step.body.segments[0].stages if stage.kind == "product")
+            is_shared = any(stage.work >= 128 * cpu.grain for stage in products)
+            inside = replace(cpu, grain=cpu.grain // 8) if is_plain and is_shared else cpu
+            early, body = _schedule(step.body, inside, step.body.outer - changing if is_plain else ())
+            early = [replace(kernel, body=[If(step.count > 0, kernel.body)]) for kernel in early]
+            steps += [
+                *early,
+                replace(step, body=body, outer=(*step.outer, *(b for k in early for b in written(k.body)))),
+            ]
+        else:
+            steps += _tile(step, cpu, fixed, before_loop) if isinstance(step, Nest) else [step]
+    outer = program.outer.union(buffer for kernel in before_loop for buffer in written(kernel.body))
+    return before_loop, plan_memory(replace(program, steps=steps, outer=outer))
+
+
+def schedule(flow: Dataflow, cpu: Cpu) -> Program:
+    return _schedule(flow, cpu, ())[1]
 
 
 def is_long(program: Program) -> bool:
@@ -167,15 +191,11 @@ class _RoutinePrinter(VectorPrinter):
         self.steps(self.program)
         assert not self.parameters, "the routine uses a value that nothing defines"
         self.line("return 0;")
-        kernels = [
-            f"__attribute__((noinline)) static void {name}(const i64 *args, i64 chunk){body}"
-            for body, name in self.kernels.items()
-        ]
         run = self.function("int run(Host *host, char *const *operands, const i64 *extents)")
-        return (
-            "\n\n".join([TYPEDEFS, HOST_HEADER.read_text().strip(), "\n".join(self.helpers.values()), *kernels, run])
-            + "\n"
-        )
+        declared = [f'__attribute__((noinline, visibility("hidden"))) Kernel {name};' for name in self.kernels.values()]
+        functions = [*(f"void {name}(const i64 *args, i64 chunk){body}" for body, name in self.kernels.items()), run]
+        helpers = "\n".join([*self.helpers.values(), *declared])
+        return "\n\n".join([TYPEDEFS, HOST_HEADER.read_text().strip(), helpers, *in_shares(functions)]) + "\n"
 
 
 def render(program: Program, cpu: Cpu) -> str:

@@ -44,6 +44,7 @@ static void await_round(i64 seen) {
   i64 deadline = nanoseconds() + SPIN_NANOSECONDS;
   for (int spins = 1; team.round == seen; spins++) {
     RELAX();
+    if (spins % 256 == 0) sched_yield(); /* in case the caller shares this core */
     if (spins % 64 == 0 && nanoseconds() > deadline) {
       pthread_mutex_lock(&team.mutex);
       team.sleepers++;

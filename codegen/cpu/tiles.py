@@ -15,6 +15,7 @@ from codegen.tiling import count_trips
 
 _MOST_ROWS = 12  # each row needs an address register
 _MOST_VECTORS = 6
+_CACHED_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def _tiles(
             continue
         m, n = max(E.estimate(count_trips(row_loops)), 1), max(E.estimate(column.extent), 1)
         others = E.estimate(count_trips([loop for loop in loops if loop not in (*row_loops, column)]))
+        left_cost = E.itemsize(left.dtype) / 16 * (E.estimate(left.param.nbytes) > _CACHED_BYTES)  # from memory
         pitch = E.stride(right.args[0], column.var)
         is_along_depth = (
             E.stride(right.args[0], summed[-1].var) is E.ONE and E.estimate(summed[-1].extent) >= lanes // 2
@@ -63,6 +65,7 @@ def _tiles(
                 tiles = math.ceil(m / rows / bands) * bands
                 packed = pitch is not E.ONE or (ragged and not cpu.has_masks) or (tiles >= 8 * bands and panels > 1)
                 step = max(rows * vectors / 2, (rows + 1.5 * vectors) / 2, 4) + 0.25 * vectors + 0.5
+                step += rows * left_cost
                 packing = depth * vectors * (1 if pitch is E.ONE else 3 if is_transposed else lanes) * packed
                 cost = panels * (tiles * (depth * step + rows * vectors + 20) + packing) + 4 * scattered * m * n
                 yield Tile(row_loops, column, left, right, rows, vectors, columns, packed, is_transposed, cost * others)

@@ -12,6 +12,8 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 
@@ -21,12 +23,23 @@ from codegen.cache import Cache, digest, source_digest
 
 HOST_HEADER = Path(__file__).with_name("host.h")
 
-_FLAGS = ("-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-fno-strict-aliasing")
+_FLAGS = ("-fPIC", "-pipe", "-w", "-fwrapv", "-fno-strict-aliasing")
 # Arithmetic rounds as written: the generator alone decides what is fused and what is vectorised.
 ROUTINE_FLAGS = (
     *("-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
     *("-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-fno-asynchronous-unwind-tables"),
 )
+
+
+_SHARE, _SHARE_LENGTH = "#if JOB == JOBS *", 30_000
+
+
+def in_shares(functions: Sequence[str]) -> Sequence[str]:
+    """Marks how far into a long file each function is, so that any number of jobs can take equal shares."""
+    *starts, length = accumulate(map(len, functions), initial=0)
+    if length < _SHARE_LENGTH:
+        return functions
+    return [f"{_SHARE} {100 * start // length} / 100\n{text}\n#endif" for start, text in zip(starts, functions)]
 
 
 class CompilerError(RuntimeError):
@@ -43,15 +56,27 @@ class Compiler:
         status = os.stat(program)
         self.identity = repr((self.command, status.st_size, status.st_mtime_ns, os.uname().machine))
 
-    def build(self, source: str, flags: Sequence[str]) -> bytes:
-        """A shared object."""
+    def _run(self, folder: str, *arguments: str) -> None:
+        command = [*self.command, *_FLAGS, *arguments]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode:
+            errors = [line for line in done.stderr.splitlines() if "error" in line] or done.stderr.splitlines()
+            raise CompilerError("\n".join([f"{self.command[0]} failed with status {done.returncode}", *errors[:4]]))
+
+    def build(self, source: str, flags: Sequence[str], jobs: int = 1) -> bytes:
+        """A shared object. A source that is `in_shares` is compiled by several jobs at once."""
+        jobs = min(jobs, source.count(_SHARE), 1 + len(source) // _SHARE_LENGTH)
         with tempfile.TemporaryDirectory(prefix="symdl-") as folder:
             Path(folder, "code.c").write_text(source)
-            command = [*self.command, *_FLAGS, *flags, "code.c", "-o", "code.so", "-lm"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-            if done.returncode:
-                errors = [line for line in done.stderr.splitlines() if "error" in line] or done.stderr.splitlines()
-                raise CompilerError("\n".join([f"{self.command[0]} failed with status {done.returncode}", *errors[:4]]))
+            inputs = ["code.c"]
+            if jobs > 1:
+                inputs = [f"{job}.o" for job in range(jobs)]
+                shares = (
+                    [f"-DJOBS={jobs}", f"-DJOB={job}", "-c", "code.c", "-o", name] for job, name in enumerate(inputs)
+                )
+                with ThreadPoolExecutor(jobs) as pool:
+                    list(pool.map(lambda own: self._run(folder, *flags, *own), shares))
+            self._run(folder, "-shared", *flags, *inputs, "-o", "code.so", "-lm")
             return Path(folder, "code.so").read_bytes()
 
 

@@ -17,7 +17,16 @@ from codegen.expr import Expr
 from codegen.memory import aligned
 from codegen.program import CHUNK, Call, Declare, For, If, Kernel, Let, Statement, Store, written
 from codegen.stages import Buffer, Loop, Stage, leaves, map_stages, runs
-from codegen.tiling import Body, Tiler, count_trips, has_independent_trips, in_parts, lets, outer_loops, unflattened
+from codegen.tiling import (
+    Body,
+    Tiler,
+    count_trips,
+    has_independent_trips,
+    in_parts,
+    joined,
+    lets,
+    outer_loops,
+)
 from cuda_kernels import BLOCK
 
 THREAD = E.symbol("thread")  # within its block; CHUNK is the block
@@ -83,10 +92,10 @@ def _kept_loops_first(body: Body) -> Body:
     kept = [loop for loop, flag in zip(chain, flags) if not flag]
     rest = [loop for loop in chain if loop not in kept]
     if len(rest) > 1 and all(loop.extent.op == "const" for loop in rest[1:]) and rest[-1].extent.param < _LONG_LOOP:
-        one = Loop(E.symbol("k"), count_trips(rest), (), chain[-1].locals)  # or most lanes would have nothing to do
-        place = unflattened(one.var, rest)
-        stages = [stage.changed(lambda root: E.substitute(root, place)) for stage in stages]
-        stages, rest = [replace(s, reduced=frozenset({one.var})) if s.reduced else s for s in stages], [one]
+        one = joined(
+            [*rest[:-1], replace(rest[-1], body=tuple(stages), locals=chain[-1].locals)]
+        )  # or lanes would be idle
+        return _renested(kept, [one])
     return _renested(kept + sorted(rest, key=lambda loop: -E.estimate(loop.extent)), stages)
 
 

@@ -9,8 +9,8 @@ from codegen.cuda.loops import count_blocks, tile_loops
 from codegen.expr import Expr
 from codegen.printer import ctype
 from codegen.program import Call, Kernel, Lambda, Statement, Store
-from codegen.stages import Buffer, Loop, Stage, flattened, identity, nested
-from codegen.tiling import Body, count_trips, crosswise_loads, has_independent_trips, joining_parts, lets, outer_loops
+from codegen.stages import Loop, Stage, identity
+from codegen.tiling import Body, count_trips, crosswise_loads, has_independent_trips, lets, outer_loops, table_in_parts
 from cuda_kernels import BLOCK
 
 _SCATTER_PIECE = 512  # elements of one write that one warp takes
@@ -69,15 +69,8 @@ def _scatter(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
     place = E.substitute(target.args[0], {loop.var: E.ZERO for loop in apart})
     before, after = list[Kernel](), list[Kernel]()
     if part.extent is not E.ONE:
-        each, total = Loop(E.symbol("i"), out.size, ()), Buffer(out.dtype, (), "local")[E.ZERO]
-        adding = Stage("map", out[each.var], out[each.var] + total, {})
-        copy, join = joining_parts(Stage("reduce", total, total, {}), [adding], [each], part)
-        before = tile_loops(
-            flattened(
-                nested({each.var: copy.param.size}, Stage("map", copy.param[each.var], E.const(0, out.dtype), {}))
-            )
-        )
-        target, after = E.substitute(copy, {each.var: target.args[0]}), tile_loops(join)
+        clear, target, join = table_in_parts(stage, part)
+        before, after = tile_loops(clear), tile_loops(join)
     apply = over([[part], colliding, apart], [Store([(target, stage.combined(target))])])
     arguments: list[Expr | Lambda] = [part.extent, writes, width, owners, over([colliding], result=place), apply]
     warps = part.extent * owners * E.ceil_div(width, _SCATTER_PIECE)

@@ -9,10 +9,10 @@ from typing import Any
 
 from codegen import expr as E
 from codegen.cuda.patterns import combining
-from codegen.cuda.spans import ANY, Span, fits_32_bits, span_of
 from codegen.expr import Expr
 from codegen.printer import Printer, Value, ctype
 from codegen.program import Address, Call, For, Lambda, expressions, flat_statements
+from codegen.spans import ANY, Span, fits_32_bits, span_of
 from codegen.stages import Buffer
 from cuda_kernels import skeleton
 

@@ -10,6 +10,7 @@ from codegen.builder import AlwaysFails
 from codegen.cpu import routine as cpu
 from codegen.cpu.target import Cpu
 from codegen.loop_motion import move_out_of_loops
+from codegen.narrowing import narrow
 from symdl.compile.computation import Computation
 from symdl.compile.routine import Routine, Target
 from symdl.compile.scopes import FunctionScope
@@ -51,7 +52,7 @@ def generate(computation: Computation, variant: Variant, target: Target) -> Rout
     plain = spell_out([*conditions, *roots])
     with _GENERATING:
         lowering = _lowered(computation, variant, target, plain[: len(conditions)], plain[len(conditions) :])
-        flow = move_out_of_loops(lowering.builder.finish())
+        flow = narrow(move_out_of_loops(lowering.builder.finish()))
         if isinstance(target, Cpu):
             program = cpu.schedule(flow, target)
             source, launcher, is_long = cpu.render(program, target), "", cpu.is_long(program)

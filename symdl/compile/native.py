@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from codegen.cache import Cache
-from codegen.cpu.target import Cpu
+from codegen.cpu.target import Cpu, available_threads
 from codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, load_runtime
 from symdl.compile.compiled import CompiledFunction
 from symdl.compile.routine import Routine
@@ -60,7 +60,7 @@ class NativeFunction(CompiledFunction):
 
     def _build(self, source: str) -> bytes:
         assert isinstance(self._target, Cpu)
-        return self.compiler.build(source, [*ROUTINE_FLAGS, *self._target.isa.flags])
+        return self.compiler.build(source, [*ROUTINE_FLAGS, *self._target.isa.flags], available_threads())
 
     def _strides(self, args: Sequence[Any]) -> Strides:
         views = ((n, x) for n, x in enumerate(args) if type(x) is np.ndarray and not x.flags.c_contiguous)
