@@ -37,7 +37,7 @@ def _best_for_convolution(shape: Sequence[Expr], rank: int, images: Expr, filter
 
 
 def _is_read_far_apart(shape: Sequence[Expr], rank: int, x: Expr, other: Expr) -> bool:
-    """Whether each step of a long sum takes `x` to a new page, and each element is read often enough to repay a copy."""
+    """Whether each step of a long sum takes `x` to a new page, and it is read often enough to repay a copy."""
     step = E.stride(offset_of(x), axis(len(shape) - 1))
     readers = E.product(shape[n] for n in range(rank) if axis(n) not in x.symbols)
     is_large = step is not None and min(E.estimate(step), E.estimate(shape[-1]), E.estimate(readers)) >= 768

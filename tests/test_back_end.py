@@ -34,7 +34,7 @@ def compilations(monkeypatch, configure, tmp_path):
     configure(base_compiledir=tmp_path)
     sources, build = [], Compiler.build
     monkeypatch.setattr(
-        Compiler, "build", lambda self, source, flags: sources.append(source) or build(self, source, flags)
+        Compiler, "build", lambda self, source, *rest: sources.append(source) or build(self, source, *rest)
     )
     return sources
 

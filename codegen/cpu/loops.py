@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from codegen import expr as E
-from codegen.cpu.rows import in_blocks
+from codegen.cpu.rows import down_columns, in_blocks
 from codegen.cpu.target import Cpu
 from codegen.cpu.vector_printer import runs_lane_by_lane
 from codegen.expr import Expr
@@ -164,7 +164,7 @@ class VectorTiler(Tiler):
 def _work(loop: Loop, cost: float) -> Expr:
     """`cost` as an expression that grows with the extents."""
     sizes = (E.product(inner.extent for inner in path) for _, path in leaves([loop]))
-    size = max(sizes, key=E.estimate)
+    size = E.substitute(max(sizes, key=E.estimate), {loop.var: E.ZERO})
     return (
         size * math.ceil(64 * cost / max(E.estimate(size), 1)) // 64
         if size.op != "const"
@@ -177,20 +177,6 @@ def _is_worth_blocking(loop: Loop, cost: float, rows: int) -> bool:
     trips = E.estimate(loop.extent)
     has_passes = len(loop.body) > 1 and any(isinstance(item, Loop) for item in loop.body)
     return has_passes and trips >= rows and once_a_row * trips * _SCALAR_DRAG > cost and has_independent_trips(loop)
-
-
-def _with_long_axis_first(body: Body) -> Body:
-    """Sums down a few long rows a vector at a time, so that totals stay in registers and threads share none."""
-    loops = outer_loops(body)
-    if len(loops) != 2 or loops[1].locals or not all(isinstance(stage, Stage) for stage in loops[1].body):
-        return body
-    rows, along = loops
-    is_plain = all(
-        stage.kind == "reduce" and stage.reduced & {rows.var, along.var} == {rows.var} for stage, _ in leaves(body)
-    )
-    if not (is_plain and E.at_most(rows.extent, E.const(48)) and E.estimate(along.extent) >= 2048):
-        return body
-    return (replace(along, body=(replace(rows, body=along.body),)),)
 
 
 def _with_enough_trips(loop: Loop, tiler: VectorTiler, threads: int) -> Loop:
@@ -223,7 +209,7 @@ def _scatter_in_parts(body: Body, cpu: Cpu) -> list[Kernel]:
 def tile_loops(body: Sequence[Loop | Stage], cpu: Cpu) -> list[Kernel]:
     if kernels := _scatter_in_parts(body, cpu):
         return kernels
-    tiler, body = VectorTiler(cpu), _with_long_axis_first(body)
+    tiler, body = VectorTiler(cpu), down_columns(body)
     cost = tiler.choose(body)
     loop = body[0]
     if not isinstance(loop, Loop):

@@ -1,0 +1,96 @@
+"""Each way that the CPU lays out, tiles and shares work, against the interpreter or NumPy, on whole numbers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import symdl
+import symdl.tensor as T
+from codegen.cpu.target import supported_instruction_sets
+from symdl.tensor.signal.pool import pool_2d
+
+rng = np.random.default_rng(0)
+SETS = supported_instruction_sets()
+
+
+def whole(*shape, dtype="float32"):
+    return rng.integers(-2, 3, shape).astype(dtype)
+
+
+@pytest.fixture(params=[(SETS[0], 2), (SETS[len(SETS) // 2], 3), (SETS[-1], 64)], ids=str)
+def machine(request, configure):
+    configure(simd=request.param[0], threads=request.param[1])
+
+
+def variables(values):
+    return [T.TensorType(value.dtype, [False] * value.ndim)() for value in values]
+
+
+def added_at(x, rows, y):
+    if isinstance(x, np.ndarray):
+        np.add.at(x := x.copy(), rows, y)
+        return x
+    return T.inc_subtensor(x[rows], y)
+
+
+# name: (formula, arguments, what the C must contain)
+KERNELS = {
+    "transposed operand": (lambda a, b: abs(a @ b.T), [whole(37, 75), whole(91, 75)], "transpose_f32"),
+    "shared depth": (lambda a, b: abs(a.T @ b), [whole(20_011, 7), whole(20_011, 5)], "parallel"),
+    "rows of two axes": (lambda a, b: a[:, 1:] @ b, [whole(9, 8, 33, dtype="int32"), whole(33, 41, dtype="int32")], ""),
+    "far apart": (lambda a, b: a.T @ b, [whole(770, 769), whole(770, 771)], "transpose_f32"),
+    "transposition": (
+        lambda x, y: x.swapaxes(0, 2) - y,
+        [whole(131, 3, 70), whole(70, 3, 131, dtype="float64")],
+        "transpose_f32",
+    ),
+    "few long rows": (lambda x: x.sum(0) + x.max(0), [whole(21, 5003)], ""),
+    "many rows": (lambda x, v: v @ x + x.min(0), [whole(1003, 77), whole(1003)], ""),
+    "short outer loop": (lambda x, y: (x[:, 1:] * y).sum((0, 1)), [whole(3, 701, 90), whole(90)], "parallel"),
+    "small table": (added_at, [whole(9, 21), rng.integers(-9, 9, 20_001), whole(20_001, 21)], "parallel"),
+    "part of a product": (lambda a, b: (a @ b)[3:-2, 20:50:2], [whole(30, 9), whole(9, 70)], ""),
+    "merged axes": (lambda x: (x.swapaxes(0, 1) + 1).reshape((-1, 19))[5:], [whole(7, 11, 19)], ""),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernel(name, machine):
+    formula, values, expected = KERNELS[name]
+    inputs = variables(values)
+    f = symdl.function(inputs, formula(*inputs))
+    assert_array_equal(f(*values), formula(*values))
+    assert expected in f.source().partition("} Host;")[2] or symdl.config.device != "cpu"
+
+
+def network(x, first, second, dense, overlaps):
+    y = T.nnet.relu(T.nnet.conv2d(x, first, border_mode=1, subsample=(2, 1)) + 0.5)
+    y = pool_2d(y, (3, 3), True, (2, 2)) if overlaps else pool_2d(y, (2, 2), True)
+    y = T.nnet.conv2d(y - y.mean((0, 2, 3), keepdims=True), second, border_mode="half")
+    return T.sin(T.concatenate([y, -y], 1).flatten(2)[:, :40] @ dense).sum()
+
+
+@pytest.mark.parametrize("batches", [(16, 29, 0), (1, 2)], ids=["batch innermost", "channels innermost"])
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_a_convolutional_network_at_changing_batch_sizes(batches, overlaps, machine):
+    weights = [rng.normal(size=shape) / 4 for shape in [(16, 3, 3, 3), (5, 16, 3, 3), (40, 7)]]
+    inputs = [T.dtensor4(), *variables(weights)]
+    cost = network(*inputs, overlaps)
+    compiled, interpreted = (
+        symdl.function(inputs, [cost, *T.grad(cost, inputs)], mode=mode) for mode in ("FAST_RUN", "FAST_COMPILE")
+    )
+    for batch in batches:
+        images = rng.normal(size=(batch, 3, 13, 11))
+        for got, wanted in zip(compiled(images, *weights), interpreted(images, *weights)):
+            assert_allclose(got, wanted, rtol=1e-9, atol=1e-11)
+
+
+def test_a_recurrence_whose_threads_keep_their_rows(machine):
+    values = [rng.normal(size=(6, 19, 130)), rng.normal(size=(130, 130)) / 12]
+    x, u = inputs = variables(values)
+    cost = symdl.scan(lambda row, h: T.tanh(row + h @ u), x, T.zeros_like(x[0]))[0].sum()
+    compiled, interpreted = (
+        symdl.function(inputs, T.grad(cost, inputs), mode=mode) for mode in ("FAST_RUN", "FAST_COMPILE")
+    )
+    for length in (6, 4):
+        for got, wanted in zip(compiled(values[0][:length], values[1]), interpreted(values[0][:length], values[1])):
+            assert_allclose(got, wanted, rtol=1e-9, atol=1e-11)
