@@ -24,11 +24,13 @@ TESTS = [
     "gpu",
     "test_operations.py",
     "test_random_graphs.py",
+    "test_loop_motion.py",
+    "test_convolution.py",
     "test_examples.py",
     "test_function.py",
     "test_bad_input.py",
 ]
-SANITIZED = ["gpu/test_kernels.py", "-k", "test_kernel and forwards"]
+SANITIZED = ["gpu/test_kernels.py", "-k", "forwards or any_way"]
 JOBS_AT_ONCE = 4
 MEMORY_BOUND = ("polynomial", "softmax", "sum")
 
@@ -47,13 +49,13 @@ def passes(title, wrapper, arguments, seconds):
 
 
 def run_tests():
-    good = passes("tests", [], ["-n", str(min(os.cpu_count(), 8)), *TESTS], 90)
+    good = passes("tests", [], ["-n", str(min(os.cpu_count(), 14)), *TESTS], 90)
     if not shutil.which("compute-sanitizer"):
         print("compute-sanitizer is not on the PATH, so nothing ran under it")
         return good
     for tool in ("memcheck", "racecheck"):
         wrapper = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-        good &= passes(tool, wrapper, SANITIZED, 30)
+        good &= passes(tool, wrapper, SANITIZED, 40)
     return good
 
 

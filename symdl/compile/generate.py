@@ -11,6 +11,7 @@ from codegen.cpu import routine as cpu
 from codegen.cpu.target import Cpu
 from codegen.loop_motion import move_out_of_loops
 from codegen.narrowing import narrow
+from codegen.program import Dataflow, Program
 from symdl.compile.computation import Computation
 from symdl.compile.routine import Routine, Target
 from symdl.compile.scopes import FunctionScope
@@ -47,21 +48,28 @@ def _lowered(
     return lowering
 
 
-def generate(computation: Computation, variant: Variant, target: Target) -> Routine:
+def scheduled(computation: Computation, variant: Variant, target: Target) -> tuple[FunctionScope, Dataflow, Program]:
     conditions, roots = optimized(computation)
     plain = spell_out([*conditions, *roots])
     with _GENERATING:
         lowering = _lowered(computation, variant, target, plain[: len(conditions)], plain[len(conditions) :])
         flow = narrow(move_out_of_loops(lowering.builder.finish()))
         if isinstance(target, Cpu):
-            program = cpu.schedule(flow, target)
+            return lowering, flow, cpu.schedule(flow, target)
+        from codegen.cuda.schedule import schedule
+
+        return lowering, flow, schedule(flow, len(computation.inputs))
+
+
+def generate(computation: Computation, variant: Variant, target: Target) -> Routine:
+    lowering, flow, program = scheduled(computation, variant, target)
+    with _GENERATING:
+        if isinstance(target, Cpu):
             source, launcher, is_long = cpu.render(program, target), "", cpu.is_long(program)
         else:
-            from codegen.cuda import routine as cuda
-            from codegen.cuda.schedule import schedule
+            from codegen.cuda.routine import render
 
-            arguments, is_long = len(computation.inputs), True
-            source, launcher = cuda.render(schedule(flow, arguments), arguments)
+            (source, launcher), is_long = render(program, len(computation.inputs)), True
     cell = {x: n for n, x in enumerate(computation.leaves[len(computation.inputs) :])}
     homes = [-1] * len(computation.outputs) + [cell[x] for x in lowering.replaced]
     return Routine(
