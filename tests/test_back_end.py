@@ -107,6 +107,23 @@ def test_changing_extents_cost_at_most_three_compilations(compilations):
         assert len(compilations) == count
 
 
+def test_weights_stay_specialised_until_they_change_shape(compilations):
+    x, w = T.dtensor3(), symdl.shared(np.ones((23, 29)))
+    f = symdl.function([x], T.dot(x, w))
+    for steps, batch, width, count in [
+        (2, 3, 29, 1),
+        (4, 3, 29, 2),
+        (5, 6, 29, 3),
+        (1, 9, 29, 3),
+        (5, 6, 7, 4),
+        (2, 2, 8, 4),
+    ]:
+        w.set_value(np.ones((23, width)))
+        assert_array_equal(f(np.ones((steps, batch, 23))), np.full((steps, batch, width), 23))
+        assert len(compilations) == count
+    assert "29}" in compilations[2]
+
+
 def test_a_minibatch_index_is_not_specialised_on(compilations):
     data, i = symdl.shared(np.arange(46.0)), T.lscalar()
     f = symdl.function([i], data[i * 10 : (i + 1) * 10] * 2)

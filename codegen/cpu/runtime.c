@@ -13,7 +13,7 @@ typedef long long i64;
 #include "host.h"
 #include "team.h"
 
-enum { NO_MEMORY = -1, WRONG_GUESS = -2, RAISED = -3, MOST_VARIANTS = 3, POOLED_BYTES = 8192 };
+enum { NO_MEMORY = -1, WRONG_GUESS = -2, RAISED = -3, MOST_VARIANTS = 4, POOLED_BYTES = 8192 };
 enum { STRICT = 1, DOWNCAST = 2, ANY_PYTHON_FLOAT = 4 };
 
 /* A row of the tables that Python packs into bytes. `extra` is an argument's conversion flags, or

@@ -1,12 +1,13 @@
-"""Which extents a compiled routine takes for granted. A function needs at most three routines."""
+"""Which extents a compiled routine takes for granted. Changing arguments need at most three routines."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from codegen.expr import UNKNOWN_EXTENT
 from symdl.graph import Variable
+from symdl.shared_variables import SharedVariable
 
 Shapes = Sequence[tuple[int, ...]]
 Strides = tuple[tuple[int, tuple[int, ...]], ...]  # positions of arguments, with their strides in elements
@@ -38,10 +39,15 @@ def _hint(*extents: int) -> int:
     return 1 << (max(*extents, 2) - 1).bit_length()
 
 
-def generic(leaves: Sequence[Variable], *seen: Shapes) -> Variant:
+def generic(
+    leaves: Sequence[Variable], *seen: Shapes, fixed: Mapping[Variable, tuple[int, ...]] | None = None
+) -> Variant:
     hints: list[int] = []
     shapes = []
     for k, leaf in enumerate(leaves):
+        if fixed and leaf in fixed:
+            shapes.append(fixed[leaf])
+            continue
         shape = []
         for axis, flag in enumerate(leaf.broadcastable):
             shape.append(1 if flag else ~len(hints))
@@ -51,12 +57,19 @@ def generic(leaves: Sequence[Variable], *seen: Shapes) -> Variant:
 
 
 def next_variant(earlier: Sequence[Variant], leaves: Sequence[Variable], shapes: Shapes) -> Variant:
-    """First all extents are constants; then those that changed are symbols; then all are."""
+    """First all extents are constants; then those that changed are symbols; then all are.
+
+    The third spares shared variables that have kept their shapes, so a fourth comes if one of those changes.
+    """
     if not earlier:
         return Variant(tuple(shapes))
     first = earlier[0]
     if len(earlier) > 1:
-        return generic(leaves, first.shapes, shapes)
+        histories = zip(leaves, shapes, *(variant.shapes for variant in earlier))
+        steady: dict[Variable, tuple[int, ...]] = {
+            x: now for x, now, *before in histories if isinstance(x, SharedVariable) and set(before) == {now}
+        }
+        return generic(leaves, first.shapes, shapes, fixed=steady if len(earlier) == 2 else {})
     changes: dict[tuple[int, int], int] = {}  # extents that changed alike are taken to be one
     loosened = tuple(
         tuple(old if old == new else ~changes.setdefault((old, new), len(changes)) for old, new in zip(*pair))
