@@ -158,8 +158,11 @@ class VectorPrinter(Printer):
         step = E.ZERO if self.var is None else E.stride(offset, self.var)
         return None if access.param.lanes > 1 and step is not E.ZERO else step
 
+    def _counts_lanes(self, expr: Expr) -> bool:
+        return expr is self.var or (expr.op == "cast" and expr.dtype == "int32" and expr.args[0] is self.var)
+
     def operands(self, expr: Expr) -> Sequence[Expr]:
-        if expr is self.var:
+        if self._counts_lanes(expr):
             return [self.first]
         if expr.op == "fold":
             return [offset_of(expr.args[0])]
@@ -305,9 +308,9 @@ class VectorPrinter(Printer):
 
     def compute(self, expr: Expr, args: Sequence[Value]) -> Value:
         op, dtype = expr.op, expr.dtype
-        if expr is self.var:
+        if self._counts_lanes(expr):
             numbers = self.lane_numbers(dtype)
-            return self.assign(dtype, [f"{part} + {args[0]}" for part in numbers.parts], numbers.width)
+            return self.assign(dtype, [f"{part} + ({ctype(dtype)}){args[0]}" for part in numbers.parts], numbers.width)
         if op == "fold":
             return self.fold(expr.param, expr.args[0].param, args[0])
         if op == "load" and (expr.param.lanes > 1 or len(args) > 1 or args[0].width > 1):

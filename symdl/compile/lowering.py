@@ -37,6 +37,18 @@ def _may_wrap(value: Expr) -> bool:
     return any(abs(k) >= 1 << 20 or any(atoms.count(atom) > 2 for atom in atoms) for atoms, k in terms if atoms)
 
 
+def _terms(value: Expr, combine: str, accumulator: str, summed: dict[Expr, Expr]) -> Expr:
+    """What a reduction combines. Counts and positions that 32 bits hold exactly fill twice as many lanes in them."""
+    if value.op == "select" and E.at_most(count := E.product(summed.values()), E.const(1 << 24)):
+        condition, first, second = value.args
+        if value.dtype == "float32" and (E.static(first), E.static(second)) == (1, 0):
+            return value
+        position = first.args[0] if first.op == "opaque" else first
+        if combine == "minimum" and position in summed and second is count - 1:
+            return E.select(condition, E.cast(position, "int32"), second.param)
+    return E.cast(value, accumulator)
+
+
 def _matching_axes(old: Sequence[Expr], new: Sequence[Expr]) -> Iterator[tuple[list[int], list[int]]]:
     """The shortest runs of long axes that have as many elements in one shape as in the other."""
     ours, theirs = ([n for n, extent in enumerate(shape) if extent is not E.ONE] for shape in (old, new))
@@ -147,16 +159,8 @@ class Lowering:
                 return Tensor(tuple(E.ONE if n is None else x.shape[n] for n in order), x.at(index))
             case P.Reduce(combine, summed, accumulator):
                 shape = tuple(E.ONE if n in summed else extent for n, extent in enumerate(x.shape))
-                counts = x.value.op == "select" and list(map(E.static, x.value.args[1:])) == [1, 0]
-                if (
-                    counts
-                    and node.dtype == "float32"
-                    and E.at_most(E.product(x.shape[n] for n in summed), E.const(1 << 24))
-                ):
-                    accumulator = node.dtype  # which is exact that far
-                return self._reduced(
-                    node, "reduce", shape, replace(x, value=E.cast(x.value, accumulator)), combine, summed
-                )
+                terms = _terms(x.value, combine, accumulator, {axis(n): x.shape[n] for n in summed})
+                return self._reduced(node, "reduce", shape, replace(x, value=terms), combine, summed)
             case P.Accumulate(combine, n):
                 value = pair(x.value, self._current(rest[0]).value) if rest else x.value
                 return self._reduced(node, "scan", x.shape, replace(x, value=value), combine, [n])
