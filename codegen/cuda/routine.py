@@ -16,6 +16,7 @@ from codegen.program import (
     CHUNK,
     Address,
     Allocate,
+    Declare,
     Invoke,
     Kernel,
     Let,
@@ -24,6 +25,7 @@ from codegen.program import (
     Require,
     Step,
     buffers_of,
+    flat_statements,
     written,
 )
 from codegen.stages import Buffer, offset_of
@@ -76,7 +78,8 @@ class _RoutinePrinter:
         return self.regions.setdefault(self._pointer(buffer), f"r{len(self.regions)}")
 
     def _touching(self, kernel: Kernel, reads: Sequence[str], writes: Sequence[str]) -> str:
-        changed = [self._region(buffer) for buffer in written(kernel.body) if buffer.role not in ("local", "shared")]
+        scratch = [s.home.param for s in flat_statements(kernel.body) if isinstance(s, Declare) and s.home is not None]
+        changed = [self._region(b) for b in (*written(kernel.body), *scratch) if b.role not in ("local", "shared")]
         used = [region for region in map(self._region, buffers_of(kernel)) if region not in changed]
         return f"launcher.touching({(*reads, *used)}, {(*writes, *dict.fromkeys(changed))})"
 

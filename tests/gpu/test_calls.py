@@ -297,3 +297,11 @@ def test_a_tiny_recurrence_runs_inside_one_kernel(counted):
     states = symdl.scan(lambda row, h: T.tanh(row + h @ u), x, T.zeros(20))[0]
     f = symdl.function([x], updates={u: u - T.grad(states.sum(), u)})
     assert counted(lambda: f(np.ones((100, 20))))["kernels"] < 10
+
+
+def test_a_kernel_waits_for_the_readers_of_the_memory_that_it_takes_as_scratch():
+    x, y, value = T.fmatrix(), T.fmatrix(), rng.normal(size=(64, 1 << 14)).astype("float32")
+    weights = T.exp(T.sin(y) * T.cos(y))
+    f = symdl.function([x, y], [T.cumsum(x, axis=1)[::-1].max(1), (weights / weights.sum(1, keepdims=True)).max(1)])
+    launched, replayed = f(value, value), f(value, value)
+    assert_array_equal(replayed, launched)
