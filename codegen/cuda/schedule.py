@@ -38,6 +38,7 @@ from codegen.stages import Buffer, Nest, Stage, flattened, offset_of
 from cuda_kernels import BLOCK
 
 _MOST_MERGED = 12
+_MOST_MERGED_BYTES = 40 << 10  # of a block's 48 KB of shared memory; the skeletons declare a little more
 _FEWEST_SHARED_BYTES = 4 << 20  # buffers that take turns in memory make their kernels take turns too
 _TINY_NEST = 4096  # points of work that one block does sooner than a second kernel starts
 _TINY_TRIP = 1 << 15
@@ -157,6 +158,12 @@ def _is_mergeable(step: Step) -> bool:
     )
 
 
+def _can_join(kernels: Sequence[Kernel]) -> bool:
+    declared = [s.buffer for kernel in kernels for s in flat_statements(kernel.body) if isinstance(s, Declare)]
+    nbytes = sum(buffer.nbytes.param for buffer in declared if buffer.role == "shared")
+    return len(kernels) <= _MOST_MERGED and nbytes <= _MOST_MERGED_BYTES
+
+
 def _joined(kernels: Sequence[Kernel]) -> Kernel:
     body: list[Statement] = [s for kernel in kernels for s in (Call("sync_group", template=[BLOCK]), *kernel.body)]
     return Kernel(body[1:], origins=frozenset().union(*(kernel.origins for kernel in kernels)))
@@ -168,7 +175,7 @@ def _merged(steps: Iterable[Step]) -> Iterator[Step]:
     for step in [*steps, None]:
         kernels = [step] if isinstance(step, Kernel) and _is_mergeable(step) else []
         touched = {buffer for kernel in run for buffer in written(kernel.body)}
-        if run and (not kernels or len(run) == _MOST_MERGED or touched.isdisjoint(buffers_of(kernels[0]))):
+        if run and (not kernels or not _can_join(run + kernels) or touched.isdisjoint(buffers_of(kernels[0]))):
             yield _joined(run)
             run = []
         run += kernels
@@ -183,7 +190,7 @@ def _loop(loop: Repeat, arguments: int, steady: set[Expr]) -> Step:
     if is_plain and not is_one_sided and _is_tiny(segments[0].stages, _TINY_TRIP):
         program = _ordered(loop.body, arguments, steady, in_one_block=True)
         kernels = [step for step in program.steps if isinstance(step, Kernel) and _is_mergeable(step)]
-        if 0 < len(kernels) == len(program.steps) <= _MOST_MERGED:
+        if 0 < len(kernels) == len(program.steps) and _can_join(kernels):
             trip, launch = _joined(kernels), E.symbol("launch")
             body = [*trip.body, Call("sync_group", template=[BLOCK])]
             if E.at_most(loop.count, E.const(_MOST_TRIPS)):

@@ -305,3 +305,18 @@ def test_a_kernel_waits_for_the_readers_of_the_memory_that_it_takes_as_scratch()
     f = symdl.function([x, y], [T.cumsum(x, axis=1)[::-1].max(1), (weights / weights.sum(1, keepdims=True)).max(1)])
     launched, replayed = f(value, value), f(value, value)
     assert_array_equal(replayed, launched)
+
+
+def test_a_stack_of_tiny_loops_fits_the_shared_memory_of_a_block():
+    weights, start = rng.normal(size=(10, 8, 8)) / 5, np.ones((3, 8, 8))
+    shared, x = list(map(symdl.shared, weights)), T.dtensor3()
+
+    def step(row, state):
+        for u in shared:
+            state = T.tanh(row + state @ u)
+        return state
+
+    states = x
+    for _ in range(4):
+        states = symdl.scan(step, states, states[0])[0]
+    assert_allclose(symdl.function([x], states)(start), symdl.function([x], states, mode="FAST_COMPILE")(start))
