@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ class GpuFunction(CompiledFunction):
     def _prepare(self) -> None:
         super()._prepare()
         self._loaded: list[_Loaded] = []
-        self._latest: _Loaded | None = None
+        self._quick: list[_Loaded] = []  # the first of those, whose results need no more work
         self._tf32, self._cells = config.tf32, [x.cell for x in self.computation.shared]
         self._ready = [(np.dtype(x.dtype), x.ndim) for x in self.computation.inputs]
         self._counters = [n for n, x in enumerate(self.computation.inputs) if not x.ndim and x.dtype[0] != "f"]
@@ -58,6 +59,9 @@ class GpuFunction(CompiledFunction):
             self._loaded.append(
                 _Loaded(lru_cache(64)(variant.extents), routine, session, list(map(device.upload, constants)))
             )
+            if self._direct and not self.computation.callbacks:
+                count = len(self.computation.outputs)
+                self._quick = list(takewhile(lambda loaded: len(loaded.routine.results) == count, self._loaded))
 
     @brief
     def _convert(self, position: int, value: Any) -> Any:
@@ -78,9 +82,8 @@ class GpuFunction(CompiledFunction):
 
     @brief
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        """Passes arrays that need no conversion to the last call's routine, and all else to the general path."""
-        loaded = self._latest
-        if loaded is not None and not keywords and len(args) == len(self._ready):
+        """Tries the routines in order without taking the cells' locks, and passes all else to the general path."""
+        if self._quick and not keywords and len(args) == len(self._ready):
             device, values = self._device, list(args)
             for n, (x, ready) in enumerate(zip(args, self._ready)):
                 is_own = type(x) is DeviceArray and x.device is device and not x.is_exposed
@@ -90,9 +93,12 @@ class GpuFunction(CompiledFunction):
             with device.lock:
                 stored = [cell.resident for cell in self._cells]
                 if not HOLDERS and all(x is not None and x.device is device and not x.is_exposed for x in stored):
-                    status, results = self._attempt(loaded, values, stored)
-                    if status == 0:
-                        return results[0] if self._single else results
+                    for loaded in self._quick:
+                        status, results = self._attempt(loaded, values, stored)
+                        if status == 0:
+                            return results[0] if self._single else results
+                        if status != WRONG_GUESS:
+                            break
         return self._call_slowly(*args, **keywords)
 
     def _run(self, *args: Any) -> Any:
@@ -118,6 +124,4 @@ class GpuFunction(CompiledFunction):
         count = len(self.computation.outputs)
         for result, (_, _, home) in zip(results[count:], loaded.routine.results[count:]):
             self._cells[home].keep(result)
-        if self._direct and len(results) == count and not self.computation.callbacks:
-            self._latest = loaded
         return results[0] if self._single else results[:count]

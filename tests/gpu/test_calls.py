@@ -320,3 +320,12 @@ def test_a_stack_of_tiny_loops_fits_the_shared_memory_of_a_block():
     for _ in range(4):
         states = symdl.scan(step, states, states[0])[0]
     assert_allclose(symdl.function([x], states)(start), symdl.function([x], states, mode="FAST_COMPILE")(start))
+
+
+def test_an_odd_batch_does_not_turn_later_calls_from_the_first_routine():
+    x, batch = T.fmatrix(), rng.normal(size=(3000, 5)).astype("float32")
+    f = symdl.function([x], x.sum(0))
+    first, _ = f(batch), f(batch[:7])
+    tickets = f._loaded[0].session._ticket
+    assert_array_equal(f(batch), first)
+    assert f._loaded[0].session._ticket > tickets
