@@ -91,8 +91,9 @@ class GpuFunction(CompiledFunction):
                     values[n] = self._convert(n, x)
             # Whoever holds a cell from now on reaches its memory only through the device, and so comes after this call.
             with device.lock:
+                is_free = not HOLDERS  # asked first, or a holder could move a value and leave in between
                 stored = [cell.resident for cell in self._cells]
-                if not HOLDERS and all(x is not None and x.device is device and not x.is_exposed for x in stored):
+                if is_free and all(x is not None and x.device is device and not x.is_exposed for x in stored):
                     for loaded in self._quick:
                         status, results = self._attempt(loaded, values, stored)
                         if status == 0:

@@ -329,3 +329,19 @@ def test_an_odd_batch_does_not_turn_later_calls_from_the_first_routine():
     tickets = f._loaded[0].session._ticket
     assert_array_equal(f(batch), first)
     assert f._loaded[0].session._ticket > tickets
+
+
+def test_an_update_is_not_lost_to_a_thread_that_was_moving_the_value(monkeypatch):
+    w = symdl.shared(np.zeros(3))
+    f = symdl.function([], updates={w: w + 1})
+    f()
+    fetched = w.get_value()
+
+    class Leaving:
+        def __bool__(self):  # the other thread ends its move to the host at this very moment
+            w.cell.store(fetched)
+            return False
+
+    monkeypatch.setattr("symdl.compile.gpu.HOLDERS", Leaving())
+    f()
+    assert set(w.get_value()) == {2}
