@@ -6,6 +6,8 @@ import gc
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 from codegen.cuda.device import Device, DeviceError, Resource, checked
@@ -34,31 +36,43 @@ class Launcher:
         blas_of(self.device).gemm(self.stream and self.stream.handle, self.tf32, *arguments)
 
 
+@dataclass(eq=False)
+class _Piece:
+    number: int
+    before: int = 0  # a bit for each piece that it follows, however indirectly
+    ends: Sequence[Any] = ()  # its last nodes
+
+    def follows(self, other: _Piece) -> bool:
+        return bool(self.before >> other.number & 1)
+
+
 class _Recorder(Launcher):
-    """Makes each piece of work wait only for earlier ones that it has a region in common with."""
+    """Makes each piece of work wait only for earlier ones that it has a region in common with.
+
+    It keeps only the pieces that may still be waited for, or a long loop would fill the memory with their bits.
+    """
 
     def __init__(self, device: Device, module: Any, tf32: bool) -> None:
         super().__init__(device, module, device.capture_stream, tf32)
-        self._ends: list[list[Any]] = []  # the last nodes of each piece
-        self._before: list[int] = []  # for each piece, a bit for each that it follows, however indirectly
-        self._writer: dict[str, int] = {}
-        self._readers: dict[str, list[int]] = defaultdict(list)
+        self._last = _Piece(0)
+        self._writer: dict[str, _Piece] = {}
+        self._readers: dict[str, list[_Piece]] = defaultdict(list)
 
     def touching(self, reads: Sequence[str], writes: Sequence[str]) -> None:
-        cuda, handle, piece = self.device.bindings, self.stream.handle, len(self._before)
-        if piece:
-            self._ends.append(checked(cuda.cuStreamGetCaptureInfo(handle))[3])
+        cuda, handle = self.device.bindings, self.stream.handle
+        if self._last.number:
+            self._last.ends = checked(cuda.cuStreamGetCaptureInfo(handle))[3]
         earlier = {self._writer[region] for region in (*reads, *writes) if region in self._writer}
         earlier.update(reader for region in writes for reader in self._readers.pop(region, ()))
-        before, nodes = 0, dict[int, Any]()
-        for other in sorted(earlier, reverse=True):
-            if not before >> other & 1:
-                before |= self._before[other] | 1 << other
-                nodes |= {int(node): node for node in self._ends[other]}
-        self._before.append(before)
+        piece = self._last = _Piece(self._last.number + 1)
+        nodes = dict[int, Any]()
+        for other in sorted(earlier, key=lambda other: -other.number):
+            if not piece.follows(other):
+                piece.before |= other.before | 1 << other.number
+                nodes |= {int(node): node for node in other.ends}
         self._writer |= dict.fromkeys(writes, piece)
         for region in reads:
-            self._readers[region].append(piece)
+            self._readers[region] = [*filterfalse(piece.follows, self._readers[region]), piece]
         checked(cuda.cuStreamUpdateCaptureDependencies(handle, [*nodes.values()], None, len(nodes), _SET_DEPENDENCIES))
 
 

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import threading
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -345,3 +346,15 @@ def test_an_update_is_not_lost_to_a_thread_that_was_moving_the_value(monkeypatch
     monkeypatch.setattr("symdl.compile.gpu.HOLDERS", Leaving())
     f()
     assert set(w.get_value()) == {2}
+
+
+def test_capturing_a_long_loop_takes_little_memory(monkeypatch):
+    monkeypatch.setattr("codegen.cuda.schedule._TINY_TRIP", 0)
+    x = T.dvector()
+    f = symdl.function([x], symdl.scan(lambda h: T.tanh(h[::-1] + x), outputs_info=x, n_steps=8000)[0][-1])
+    launched = f(np.ones(6))
+    tracemalloc.start()
+    replayed, (_, peak) = f(np.ones(6)), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_array_equal(replayed, launched)
+    assert peak < 1 << 20
