@@ -241,6 +241,8 @@ class DeviceArray:
     def copy(self) -> DeviceArray:
         return DeviceArray(self.device, self.shape, self.dtype).set(self)
 
+    __copy__ = copy  # a second object over this memory would not stop a function from recycling it
+
     def get(self) -> np.ndarray:
         array = np.empty(self.shape, self.dtype)
         if self.size:

@@ -1,5 +1,6 @@
 """What a call on a GPU moves, allocates and launches, and how it fails."""
 
+import copy
 import gc
 import subprocess
 import sys
@@ -358,3 +359,10 @@ def test_capturing_a_long_loop_takes_little_memory(monkeypatch):
     tracemalloc.stop()
     assert_array_equal(replayed, launched)
     assert peak < 1 << 20
+
+
+def test_a_shallow_copy_of_a_result_outlives_later_calls():
+    x = T.dvector()
+    f = symdl.function([x], symdl.Out(x + 1, on_device=True))
+    copies = [copy.copy(f(np.full(2, float(n)))) for n in range(5)]
+    assert [array.get()[0] for array in copies] == [1, 2, 3, 4, 5]
