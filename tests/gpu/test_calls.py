@@ -1,9 +1,11 @@
 """What a call on a GPU moves, allocates and launches, and how it fails."""
 
+import copy
 import gc
 import subprocess
 import sys
 import threading
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -297,3 +299,70 @@ def test_a_tiny_recurrence_runs_inside_one_kernel(counted):
     states = symdl.scan(lambda row, h: T.tanh(row + h @ u), x, T.zeros(20))[0]
     f = symdl.function([x], updates={u: u - T.grad(states.sum(), u)})
     assert counted(lambda: f(np.ones((100, 20))))["kernels"] < 10
+
+
+def test_a_kernel_waits_for_the_readers_of_the_memory_that_it_takes_as_scratch():
+    x, y, value = T.fmatrix(), T.fmatrix(), rng.normal(size=(64, 1 << 14)).astype("float32")
+    weights = T.exp(T.sin(y) * T.cos(y))
+    f = symdl.function([x, y], [T.cumsum(x, axis=1)[::-1].max(1), (weights / weights.sum(1, keepdims=True)).max(1)])
+    launched, replayed = f(value, value), f(value, value)
+    assert_array_equal(replayed, launched)
+
+
+def test_a_stack_of_tiny_loops_fits_the_shared_memory_of_a_block():
+    weights, start = rng.normal(size=(10, 8, 8)) / 5, np.ones((3, 8, 8))
+    shared, x = list(map(symdl.shared, weights)), T.dtensor3()
+
+    def step(row, state):
+        for u in shared:
+            state = T.tanh(row + state @ u)
+        return state
+
+    states = x
+    for _ in range(4):
+        states = symdl.scan(step, states, states[0])[0]
+    assert_allclose(symdl.function([x], states)(start), symdl.function([x], states, mode="FAST_COMPILE")(start))
+
+
+def test_an_odd_batch_does_not_turn_later_calls_from_the_first_routine():
+    x, batch = T.fmatrix(), rng.normal(size=(3000, 5)).astype("float32")
+    f = symdl.function([x], x.sum(0))
+    first, _ = f(batch), f(batch[:7])
+    tickets = f._loaded[0].session._ticket
+    assert_array_equal(f(batch), first)
+    assert f._loaded[0].session._ticket > tickets
+
+
+def test_an_update_is_not_lost_to_a_thread_that_was_moving_the_value(monkeypatch):
+    w = symdl.shared(np.zeros(3))
+    f = symdl.function([], updates={w: w + 1})
+    f()
+    fetched = w.get_value()
+
+    class Leaving:
+        def __bool__(self):  # the other thread ends its move to the host at this very moment
+            w.cell.store(fetched)
+            return False
+
+    monkeypatch.setattr("symdl.compile.gpu.HOLDERS", Leaving())
+    f()
+    assert set(w.get_value()) == {2}
+
+
+def test_capturing_a_long_loop_takes_little_memory(monkeypatch):
+    monkeypatch.setattr("codegen.cuda.schedule._TINY_TRIP", 0)
+    x = T.dvector()
+    f = symdl.function([x], symdl.scan(lambda h: T.tanh(h[::-1] + x), outputs_info=x, n_steps=8000)[0][-1])
+    launched = f(np.ones(6))
+    tracemalloc.start()
+    replayed, (_, peak) = f(np.ones(6)), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_array_equal(replayed, launched)
+    assert peak < 1 << 20
+
+
+def test_a_shallow_copy_of_a_result_outlives_later_calls():
+    x = T.dvector()
+    f = symdl.function([x], symdl.Out(x + 1, on_device=True))
+    copies = [copy.copy(f(np.full(2, float(n)))) for n in range(5)]
+    assert [array.get()[0] for array in copies] == [1, 2, 3, 4, 5]
