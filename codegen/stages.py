@@ -155,7 +155,8 @@ class Stage:
     def as_dot(self) -> Stage:
         """A sum of pairs as a product, if both operands are in memory and each is read often enough."""
         a, b = self.value.args
-        counts = (E.product(self.domain.get(var, E.ONE) for var in x.symbols - y.symbols) for x, y in ((a, b), (b, a)))
+        own = (x.symbols - y.symbols - self.reduced for x, y in ((a, b), (b, a)))
+        counts = (E.product(self.domain.get(var, E.ONE) for var in symbols) for symbols in own)
         tiled = a.op == b.op == "load" and min(map(E.estimate, counts)) >= _FEWEST_TILED
         return replace(self, kind="product") if tiled and E.ZERO not in self.domain.values() else self.as_plain_sum()
 

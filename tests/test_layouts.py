@@ -94,3 +94,10 @@ def test_a_recurrence_whose_threads_keep_their_rows(machine):
     for length in (6, 4):
         for got, wanted in zip(compiled(values[0][:length], values[1]), interpreted(values[0][:length], values[1])):
             assert_allclose(got, wanted, rtol=1e-9, atol=1e-11)
+
+
+def test_a_product_whose_operand_repeats_along_the_depth():
+    a, b = whole(1, 100), np.broadcast_to(whole(1, 33), (100, 33))
+    inputs = variables([a, b])
+    for left, right in [(a, b), (np.broadcast_to(whole(1, 100), (33, 100)), b)]:
+        assert_array_equal(symdl.function(inputs, T.dot(*inputs))(left, right), left @ right)
