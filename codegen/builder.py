@@ -70,7 +70,7 @@ class Builder:
         self.has_vectors: bool = parent.has_vectors if parent else has_vectors
         self.parent = parent
         self.changing: set[Buffer] = set()  # the parent's buffers that the loop writes
-        self._turned: dict[tuple[Buffer, int], Buffer] = {}
+        self._turned: dict[tuple[Expr, tuple[Expr, ...], int], Buffer] = {}
         self.extents: list[Expr] = []
         self.segments = [Segment()]
         self.results: dict[Buffer, tuple[Expr, ...]] = {}
@@ -226,8 +226,8 @@ class Builder:
         self.add("map", whole(buffer), tensor)
         return buffer
 
-    def in_order_along(self, load: Expr, var: Expr) -> Expr:
-        """The same element, if need be of a turned copy. A copy of what a loop leaves alone is made before the loop."""
+    def in_order_along(self, load: Expr, var: Expr, domain: dict[Expr, Expr]) -> Expr:
+        """The same element, if need be of a turned copy of the part read, made outside loops that leave it alone."""
         buffer: Buffer = load.param
         moving = [n for n, i in enumerate(load.args) if var in i.symbols]
         if E.stride(offset_of(load), var) is E.ONE or len(load.args) != len(buffer.shape) or len(moving) != 1:
@@ -235,9 +235,16 @@ class Builder:
         maker = self
         while maker.parent and maker.is_invariant(buffer):
             maker = maker.parent
-        if (key := (buffer, moving[0])) not in maker._turned:
-            maker._turned[key] = maker.copy(Tensor(buffer.shape, whole(buffer)), moving[0])
-        return maker._turned[key][load.args]
+        maker = self if buffer in maker.changing else maker
+        spans = []
+        for i, extent in zip(load.args, buffer.shape):
+            span = _reach(i, extent, domain)
+            spans.append(span if maker is self or all(n.op == "const" for n in (*span, extent)) else (E.ZERO, extent))
+        starts, shape = zip(*spans)
+        part = Tensor(shape, buffer[[start + i for start, i in zip(starts, axes(shape))]])
+        if (key := (part.value, shape, moving[0])) not in maker._turned:
+            maker._turned[key] = maker.copy(part, moving[0])
+        return maker._turned[key][[i - start for i, start in zip(load.args, starts)]]
 
     def is_invariant(self, buffer: Buffer) -> bool:
         """Whether this builds the body of a loop, and a buffer is the same in every trip."""
@@ -283,6 +290,19 @@ class Builder:
             needed.update(buffer for step in segment.head for buffer in buffers_of(step))
         outer = frozenset(needed - self._own)
         return Dataflow(self.extents, self.segments, self.results, self.updates, outer, frozenset(self._kept))
+
+
+def _reach(index: Expr, extent: Expr, domain: dict[Expr, Expr]) -> tuple[Expr, Expr]:
+    """Where an index starts and how many places it spans. That is the whole axis, unless it leaves most of it out."""
+    length, moving = E.ONE, index.symbols & domain.keys()
+    for var in moving:
+        step = E.stride(index, var)
+        if step is None or not (E.at_most(E.ONE, step) and E.at_most(E.ONE, domain[var])):
+            return E.ZERO, extent
+        length = length + step * (domain[var] - 1)
+    if moving and 2 * E.estimate(length) > E.estimate(extent):
+        return E.ZERO, extent
+    return E.substitute(index, dict.fromkeys(moving, E.ZERO)), length
 
 
 def _sole_term(stage: Stage) -> Expr:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from codegen import expr as E
 from codegen.builder import Builder, Tensor
 from codegen.expr import Expr
-from codegen.stages import axis, offset_of, pair
+from codegen.stages import axis, domain_of, offset_of, pair
 
 _LANES = 16
 
@@ -67,5 +67,5 @@ def laid_out(
         else:
             continue
         if along is not None and axis(along) in x.args:
-            operands[side] = builder.in_order_along(x, axis(along))
+            operands[side] = builder.in_order_along(x, axis(along), domain_of(shape))
     return operands[0], operands[1], innermost

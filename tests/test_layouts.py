@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symdl
 import symdl.tensor as T
 from codegen.cpu.target import supported_instruction_sets
+from codegen.program import Repeat
+from symdl.compile import generate
 from symdl.tensor.signal.pool import pool_2d
 
 rng = np.random.default_rng(0)
@@ -101,3 +103,22 @@ def test_a_product_whose_operand_repeats_along_the_depth():
     inputs = variables([a, b])
     for left, right in [(a, b), (np.broadcast_to(whole(1, 100), (33, 100)), b)]:
         assert_array_equal(symdl.function(inputs, T.dot(*inputs))(left, right), left @ right)
+
+
+def test_only_the_part_that_is_read_is_turned(monkeypatch):
+    flows, narrow = [], generate.narrow
+    monkeypatch.setattr(generate, "narrow", lambda flow: flows.append(narrow(flow)) or flows[-1])
+    values = [whole(16, 3, 5, 900), whole(3, 3, 1, 1), whole(8, 20), whole(9000, 20), np.array(7)]
+    x, w, h, table, i = inputs = variables(values)
+    outputs = [
+        T.nnet.conv2d(x[..., i : i + 6], w),
+        symdl.scan(lambda y: T.tanh(T.nnet.conv2d(y, w) / 9), outputs_info=x[..., :6], n_steps=50)[0].sum(0),
+        symdl.scan(lambda y: T.tanh(y @ table[5:25].T / 99), outputs_info=h, n_steps=3)[0],
+    ]
+    compiled, interpreted = (symdl.function(inputs, outputs, mode=mode) for mode in ("FAST_RUN", "FAST_COMPILE"))
+    for got, wanted in zip(compiled(*values), interpreted(*values)):
+        assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
+    compiled.source(*values)
+    loops = [step.body for segment in flows[0].segments for step in segment.head if isinstance(step, Repeat)]
+    made = [stage.out for flow in (flows[0], *loops) for segment in flow.segments for stage in segment.stages]
+    assert all(buffer.size.param <= 16 * 3 * 5 * 6 for buffer in made if buffer.innermost is not None)
