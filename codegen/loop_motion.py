@@ -115,9 +115,19 @@ class _Loop:
         """Whether what a trip reads of a buffer is still there after the loop."""
         return buffer in self.outer and buffer not in self.updates
 
+    def _scale(self, buffer: Buffer) -> Expr:
+        """The bytes of a sequence. Where those do not grow with the trips, the bytes that the trips take of it."""
+        if self.count.symbols <= buffer.nbytes.symbols:
+            return buffer.nbytes
+        uses = ((s, load) for s in self.stages for load in (s.target, *s.loads) if load.param is buffer)
+        rows = (E.product(n for var, n in s.domain.items() if var in load.symbols) for s, load in uses)
+        return max(rows, key=E.estimate, default=E.ZERO) * self.count * E.itemsize(buffer.dtype)
+
     def _affords(self, buffers: Iterable[Buffer]) -> bool:
         nbytes = sum((buffer.nbytes for buffer in set(buffers)), E.ZERO) * self.count
-        present = sum(E.estimate(buffer.nbytes) for buffer in {load.param for load in self.sequences} & self.outer)
+        present = sum(
+            E.estimate(self._scale(buffer)) for buffer in {load.param for load in self.sequences} & self.outer
+        )
         return E.at_most(nbytes, E.const(_FREE_BYTES)) or E.estimate(nbytes) <= _MOST_GROWTH * present
 
     def stack(self, buffer: Buffer) -> Buffer:

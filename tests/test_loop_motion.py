@@ -106,3 +106,12 @@ def test_only_products_with_the_state_stay_in_the_loops(name, products, monkeypa
     loops = [step for segment in flows[0].segments for step in segment.head if isinstance(step, Repeat)]
     counts = [sum(stage.combine == "dot" for stage in loop.body.segments[0].stages) for loop in loops]
     assert counts == [products, products]
+
+
+def test_wide_values_get_no_rows_where_data_gives_the_count(monkeypatch):
+    flows, move = [], generate.move_out_of_loops
+    monkeypatch.setattr(generate, "move_out_of_loops", lambda flow: flows.append(move(flow)) or flows[-1])
+    x, w, n = T.dmatrix(), T.dmatrix(), T.lscalar()
+    totals = symdl.scan(lambda t, a: a + T.tanh(T.tanh(T.outer(x[t], x[t])) @ w).sum(), T.arange(n), w.sum())[0]
+    symdl.function([x, w, n], totals[-1]).source(np.zeros((3000, 64)), np.zeros((64, 64)), 3000)
+    assert not any(stage.combine == "dot" for segment in flows[0].segments for stage in segment.stages)
