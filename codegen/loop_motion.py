@@ -314,6 +314,7 @@ class _Loop:
     def _worth_sinking(self, totals: Mapping[Stage, Buffer], sums: set[Buffer]) -> list[Stage]:
         """Products that no later trip needs, other sums over their operands, and all that follows from those."""
         read = {buffer for stage in self.stages for buffer in stage.reads}
+        read.update(buffer for step in self.head for buffer in buffers_of(step))
         anchors = [s for s in self.stages if not self._is_movable(s) or (s.out in self.outer and s.out in read)]
         carried = [new for old, new in self.updates.items() if old not in totals.values()]
         staying = set(_with_sources(self.stages, anchors, [*carried, *self._checked]))

@@ -115,3 +115,16 @@ def test_wide_values_get_no_rows_where_data_gives_the_count(monkeypatch):
     totals = symdl.scan(lambda t, a: a + T.tanh(T.tanh(T.outer(x[t], x[t])) @ w).sum(), T.arange(n), w.sum())[0]
     symdl.function([x, w, n], totals[-1]).source(np.zeros((3000, 64)), np.zeros((64, 64)), 3000)
     assert not any(stage.combine == "dot" for segment in flows[0].segments for stage in segment.stages)
+
+
+def test_a_state_that_only_bounds_a_slice_stays_in_the_loop():
+    v, u = T.dvector(), T.dvector()
+
+    def step(h, k):
+        return T.tanh(h + u[:k].sum() / 9), T.cast(abs(h @ v) * 5, "int64") % 7
+
+    states, bounds = symdl.scan(step, outputs_info=[v, np.int64(2)], n_steps=9)[0]
+    compiled, interpreted = (symdl.function([v, u], [states, bounds + 1], mode=m) for m in ("FAST_RUN", "FAST_COMPILE"))
+    values = rng.normal(size=5), rng.normal(size=8)
+    for got, wanted in zip(compiled(*values), interpreted(*values)):
+        assert_allclose(got, wanted)
