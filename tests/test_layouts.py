@@ -1,5 +1,8 @@
 """Each way that the CPU lays out, tiles and shares work, against the interpreter or NumPy, on whole numbers."""
 
+import mmap
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -122,3 +125,28 @@ def test_only_the_part_that_is_read_is_turned(monkeypatch):
     loops = [step.body for segment in flows[0].segments for step in segment.head if isinstance(step, Repeat)]
     made = [stage.out for flow in (flows[0], *loops) for segment in flow.segments for stage in segment.stages]
     assert all(buffer.size.param <= 16 * 3 * 5 * 6 for buffer in made if buffer.innermost is not None)
+
+
+@pytest.mark.parametrize(
+    ("formula", "calls"),
+    [
+        (
+            lambda a, b: a @ b,
+            [[whole(m, k), whole(k, m)] for m, k in [(7, 40_000), (8, 40_001), (1000, 300)]],
+        ),
+        (
+            added_at,
+            [[whole(n, 20), rng.integers(0, 5, 100_000), whole(100_000, 20)] for n in (5, 6, 50_000)],
+        ),
+    ],
+    ids=["product", "scatter"],
+)
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux's count of resident pages")
+def test_threads_get_no_copies_of_a_result_that_has_grown(formula, calls, configure):
+    configure(threads=64)
+    inputs, pages = variables(calls[0]), []
+    f = symdl.function(inputs, formula(*inputs))
+    for values in calls:
+        assert_array_equal(f(*values), formula(*values))
+        pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
+    assert (pages[-1] - pages[-2]) * mmap.PAGESIZE < 64 << 20 or symdl.config.device != "cpu"

@@ -200,6 +200,8 @@ def _scatter_in_parts(body: Body, cpu: Cpu) -> list[Kernel]:
     tiler.chunks = count_chunks(work := count_trips(loops) // 2, cpu)
     if not 1 < E.estimate(tiler.chunks) <= E.estimate(count_trips(loops)) // (4 * max(E.estimate(stage.out.size), 1)):
         return []
+    if stage.out.size.op != "const":  # a later call's table may be large
+        tiler.chunks = E.maximum(E.minimum(tiler.chunks, count_trips(loops) // E.maximum(4 * stage.out.size, 1)), 1)
     clear, target, join = table_in_parts(stage, Loop(CHUNK, tiler.chunks, ()))
     tiler.choose(body := map_stages(body, lambda _: replace(stage, target=target)))
     tiler.spans[loops[0].var] = share_of(loops[0].extent, tiler.chunks)

@@ -52,6 +52,7 @@ class _ProductKernel:
 
         threads, shares = E.estimate(self.tiler.chunks), E.estimate(count_trips(self.batch) * self.panels)
         is_deep = E.estimate(depth) >= 256 * threads and E.estimate(depth) >= 4 * E.estimate(self.height)
+        is_deep &= count_trips(self.loops).op == "const"  # each thread gets a copy of the result, so it must not grow
         self.shares_depth = (
             threads > 1 and is_deep and not self.has_bands and shares < 4 * threads and shares % threads > 0
         )
