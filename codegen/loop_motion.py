@@ -115,9 +115,19 @@ class _Loop:
         """Whether what a trip reads of a buffer is still there after the loop."""
         return buffer in self.outer and buffer not in self.updates
 
+    def _scale(self, buffer: Buffer) -> Expr:
+        """The bytes of a sequence. Where those do not grow with the trips, the bytes that the trips take of it."""
+        if self.count.symbols <= buffer.nbytes.symbols:
+            return buffer.nbytes
+        uses = ((s, load) for s in self.stages for load in (s.target, *s.loads) if load.param is buffer)
+        rows = (E.product(n for var, n in s.domain.items() if var in load.symbols) for s, load in uses)
+        return max(rows, key=E.estimate, default=E.ZERO) * self.count * E.itemsize(buffer.dtype)
+
     def _affords(self, buffers: Iterable[Buffer]) -> bool:
         nbytes = sum((buffer.nbytes for buffer in set(buffers)), E.ZERO) * self.count
-        present = sum(E.estimate(buffer.nbytes) for buffer in {load.param for load in self.sequences} & self.outer)
+        present = sum(
+            E.estimate(self._scale(buffer)) for buffer in {load.param for load in self.sequences} & self.outer
+        )
         return E.at_most(nbytes, E.const(_FREE_BYTES)) or E.estimate(nbytes) <= _MOST_GROWTH * present
 
     def stack(self, buffer: Buffer) -> Buffer:
@@ -304,6 +314,7 @@ class _Loop:
     def _worth_sinking(self, totals: Mapping[Stage, Buffer], sums: set[Buffer]) -> list[Stage]:
         """Products that no later trip needs, other sums over their operands, and all that follows from those."""
         read = {buffer for stage in self.stages for buffer in stage.reads}
+        read.update(buffer for step in self.head for buffer in buffers_of(step))
         anchors = [s for s in self.stages if not self._is_movable(s) or (s.out in self.outer and s.out in read)]
         carried = [new for old, new in self.updates.items() if old not in totals.values()]
         staying = set(_with_sources(self.stages, anchors, [*carried, *self._checked]))

@@ -1,5 +1,8 @@
 """Each way that the CPU lays out, tiles and shares work, against the interpreter or NumPy, on whole numbers."""
 
+import mmap
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symdl
 import symdl.tensor as T
 from codegen.cpu.target import supported_instruction_sets
+from codegen.program import Repeat
+from symdl.compile import generate
 from symdl.tensor.signal.pool import pool_2d
 
 rng = np.random.default_rng(0)
@@ -94,3 +99,54 @@ def test_a_recurrence_whose_threads_keep_their_rows(machine):
     for length in (6, 4):
         for got, wanted in zip(compiled(values[0][:length], values[1]), interpreted(values[0][:length], values[1])):
             assert_allclose(got, wanted, rtol=1e-9, atol=1e-11)
+
+
+def test_a_product_whose_operand_repeats_along_the_depth():
+    a, b = whole(1, 100), np.broadcast_to(whole(1, 33), (100, 33))
+    inputs = variables([a, b])
+    for left, right in [(a, b), (np.broadcast_to(whole(1, 100), (33, 100)), b)]:
+        assert_array_equal(symdl.function(inputs, T.dot(*inputs))(left, right), left @ right)
+
+
+def test_only_the_part_that_is_read_is_turned(monkeypatch):
+    flows, narrow = [], generate.narrow
+    monkeypatch.setattr(generate, "narrow", lambda flow: flows.append(narrow(flow)) or flows[-1])
+    values = [whole(16, 3, 5, 900), whole(3, 3, 1, 1), whole(8, 20), whole(9000, 20), np.array(7)]
+    x, w, h, table, i = inputs = variables(values)
+    outputs = [
+        T.nnet.conv2d(x[..., i : i + 6], w),
+        symdl.scan(lambda y: T.tanh(T.nnet.conv2d(y, w) / 9), outputs_info=x[..., :6], n_steps=50)[0].sum(0),
+        symdl.scan(lambda y: T.tanh(y @ table[5:25].T / 99), outputs_info=h, n_steps=3)[0],
+    ]
+    compiled, interpreted = (symdl.function(inputs, outputs, mode=mode) for mode in ("FAST_RUN", "FAST_COMPILE"))
+    for got, wanted in zip(compiled(*values), interpreted(*values)):
+        assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
+    compiled.source(*values)
+    loops = [step.body for segment in flows[0].segments for step in segment.head if isinstance(step, Repeat)]
+    made = [stage.out for flow in (flows[0], *loops) for segment in flow.segments for stage in segment.stages]
+    assert all(buffer.size.param <= 16 * 3 * 5 * 6 for buffer in made if buffer.innermost is not None)
+
+
+@pytest.mark.parametrize(
+    ("formula", "calls"),
+    [
+        (
+            lambda a, b: a @ b,
+            [[whole(m, k), whole(k, m)] for m, k in [(7, 40_000), (8, 40_001), (1000, 300)]],
+        ),
+        (
+            added_at,
+            [[whole(n, 20), rng.integers(0, 5, 100_000), whole(100_000, 20)] for n in (5, 6, 50_000)],
+        ),
+    ],
+    ids=["product", "scatter"],
+)
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux's count of resident pages")
+def test_threads_get_no_copies_of_a_result_that_has_grown(formula, calls, configure):
+    configure(threads=64)
+    inputs, pages = variables(calls[0]), []
+    f = symdl.function(inputs, formula(*inputs))
+    for values in calls:
+        assert_array_equal(f(*values), formula(*values))
+        pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
+    assert (pages[-1] - pages[-2]) * mmap.PAGESIZE < 64 << 20 or symdl.config.device != "cpu"
