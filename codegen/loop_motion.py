@@ -367,6 +367,14 @@ def _is_plain(step: Repeat) -> bool:
     return is_long and not others and all(isinstance(item, Let | Require) for item in segment.head)
 
 
+def _without_unread(items: Sequence[Item], flow: Dataflow) -> list[Item]:
+    """A loop that has given up work may no longer read all that was made for it."""
+    steps = (item.require if isinstance(item, _Check) else item for item in items if not isinstance(item, Stage))
+    read = [*flow.results, *flow.updates.values(), *flow.outer, *flow.kept, *(b for s in steps for b in buffers_of(s))]
+    wanted = set(_with_sources([item for item in items if isinstance(item, Stage)], (), read))
+    return [item for item in items if not isinstance(item, Stage) or item in wanted]
+
+
 def move_out_of_loops(flow: Dataflow) -> Dataflow:
     items = [replace(x, body=move_out_of_loops(x.body)) if isinstance(x, Repeat) else x for x in _items(flow.segments)]
     loops = {n: _Loop(step) for n, step in enumerate(items) if isinstance(step, Repeat) and _is_plain(step)}
@@ -380,6 +388,5 @@ def move_out_of_loops(flow: Dataflow) -> Dataflow:
         loop.hoist()
         unwanted.update(loop.sink(starts))
     kept = ((n, item) for n, item in enumerate(items) if not isinstance(item, Stage) or item not in unwanted)
-    return replace(
-        flow, segments=_segments(x for n, item in kept for x in (loops[n].items() if n in loops else [item]))
-    )
+    items = [x for n, item in kept for x in (loops[n].items() if n in loops else [item])]
+    return replace(flow, segments=_segments(_without_unread(items, flow)))

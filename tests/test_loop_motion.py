@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose
 
 import symdl
 import symdl.tensor as T
-from codegen.program import Repeat
+from codegen import expr as E
+from codegen.program import Dataflow, Repeat, Segment
+from codegen.stages import Buffer, Stage
 from symdl.compile import generate
 
 rng = np.random.default_rng(0)
@@ -128,3 +130,14 @@ def test_a_state_that_only_bounds_a_slice_stays_in_the_loop():
     values = rng.normal(size=5), rng.normal(size=8)
     for got, wanted in zip(compiled(*values), interpreted(*values)):
         assert_allclose(got, wanted)
+
+
+def test_no_unread_stage_reaches_fusion():
+    x = Buffer("float64", (E.const(3),), "operand")
+    source, unread, result = (Buffer(x.dtype, x.shape) for _ in range(3))
+    stages = [
+        Stage.filling(out, lambda at, given=given: given[at.args])
+        for out, given in [(source, x), (unread, source), (result, x)]
+    ]
+    flow = generate.move_out_of_loops(Dataflow([], [Segment(stages=stages)], {result: x.shape}, {}))
+    assert [stage.out for stage in flow.segments[0].stages] == [result]
