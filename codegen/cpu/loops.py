@@ -36,7 +36,7 @@ _STACK_BYTES = 2048
 
 def count_chunks(work: Expr, cpu: Cpu) -> Expr:
     """Each further chunk makes the others wait a little longer, so many must each be larger."""
-    wanted = work // cpu.grain if cpu.threads <= 8 else E.minimum(work // cpu.grain, 7 + work // (8 * cpu.grain))
+    wanted = work // cpu.grain if cpu.threads <= 8 else E.minimum(work // cpu.grain, 7 + work // (4 * cpu.grain))
     return E.maximum(E.minimum(wanted, cpu.threads), 1)
 
 

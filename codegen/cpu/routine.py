@@ -59,8 +59,8 @@ def _schedule(flow: Dataflow, cpu: Cpu, fixed: Container[Buffer]) -> tuple[list[
             is_plain = len(step.body.segments) == 1 and not step.body.segments[0].head
             # Rows that a trip's product leaves in several caches are best finished where they are.
             products = (stage for stage in step.body.segments[0].stages if stage.kind == "product")
-            is_shared = any(stage.work >= 128 * cpu.grain for stage in products)
-            inside = replace(cpu, grain=cpu.grain // 8) if is_plain and is_shared else cpu
+            is_shared = any(stage.work >= 64 * cpu.grain for stage in products)
+            inside = replace(cpu, grain=cpu.grain // 16) if is_plain and is_shared else cpu
             early, body = _schedule(step.body, inside, step.body.outer - changing if is_plain else ())
             early = [replace(kernel, body=[If(step.count > 0, kernel.body)]) for kernel in early]
             steps += [

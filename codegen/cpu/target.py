@@ -62,7 +62,7 @@ INSTRUCTION_SETS = {
 class Cpu:
     isa: InstructionSet
     threads: int
-    grain: int = 10_000  # the fewest simple operations that pay for handing a chunk to another thread
+    grain: int = 20_000  # the fewest simple operations that pay for handing a chunk to another thread
 
     @property
     def has_fma(self) -> bool:

@@ -13,6 +13,7 @@ import sysconfig
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
@@ -55,6 +56,13 @@ class Compiler:
         self.command = [program, *words[1:]]
         status = os.stat(program)
         self.identity = repr((self.command, status.st_size, status.st_mtime_ns, os.uname().machine))
+
+    @cached_property
+    def tuning(self) -> list[str]:
+        """GCC's allocation by regions spills a register tile's sums to keep the constants of its epilogue."""
+        command = [*self.command, "-dM", "-E", "-x", "c", os.devnull]
+        macros = subprocess.run(command, capture_output=True, check=False).stdout
+        return ["-fira-region=one"] if b"__GNUC__" in macros and b"__clang__" not in macros else []
 
     def _run(self, folder: str, *arguments: str) -> None:
         command = [*self.command, *_FLAGS, *arguments]

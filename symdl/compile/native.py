@@ -60,7 +60,8 @@ class NativeFunction(CompiledFunction):
 
     def _build(self, source: str) -> bytes:
         assert isinstance(self._target, Cpu)
-        return self.compiler.build(source, [*ROUTINE_FLAGS, *self._target.isa.flags], available_threads())
+        flags = [*ROUTINE_FLAGS, *self.compiler.tuning, *self._target.isa.flags]
+        return self.compiler.build(source, flags, available_threads())
 
     def _strides(self, args: Sequence[Any]) -> Strides:
         views = ((n, x) for n, x in enumerate(args) if type(x) is np.ndarray and not x.flags.c_contiguous)
