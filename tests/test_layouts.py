@@ -42,6 +42,7 @@ def added_at(x, rows, y):
 KERNELS = {
     "transposed operand": (lambda a, b: abs(a @ b.T), [whole(37, 75), whole(91, 75)], "transpose_f32"),
     "shared depth": (lambda a, b: abs(a.T @ b), [whole(20_011, 7), whole(20_011, 5)], "parallel"),
+    "along the depth": (lambda a, b: abs(a @ b.T), [whole(7, 20_011), whole(5, 20_011)], "MIX(v"),
     "rows of two axes": (lambda a, b: a[:, 1:] @ b, [whole(9, 8, 33, dtype="int32"), whole(33, 41, dtype="int32")], ""),
     "far apart": (lambda a, b: a.T @ b, [whole(770, 769), whole(770, 771)], "transpose_f32"),
     "transposition": (

@@ -10,6 +10,7 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from codegen import expr as E
+from codegen.cpu.inner_products import tile_inner_products
 from codegen.cpu.loops import VectorTiler, count_chunks, share_of, tile_loops
 from codegen.cpu.target import Cpu
 from codegen.cpu.tiles import choose_tile
@@ -220,4 +221,7 @@ class _ProductKernel:
 def tile_product(body: Body, cpu: Cpu, fixed: Container[Buffer]) -> tuple[list[Kernel], list[Kernel]]:
     """The kernels to run once before a loop that leaves the `fixed` buffers alone, and those of the product itself."""
     product = _ProductKernel(body, cpu, fixed)
+    stages, summed = [product.product, *product.epilogue], [*product.outer, *product.summed]
+    if kernels := tile_inner_products(product.loops, summed, stages, cpu, product.tile.cost):
+        return [], kernels
     return product.packing_before_loop(), product.kernels()
