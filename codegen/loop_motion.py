@@ -116,8 +116,9 @@ class _Loop:
         return buffer in self.outer and buffer not in self.updates
 
     def _scale(self, buffer: Buffer) -> Expr:
-        """The bytes of a sequence. Where those do not grow with the trips, the bytes that the trips take of it."""
-        if self.count.symbols <= buffer.nbytes.symbols:
+        """The bytes of a sequence. Of a table, which does not grow with the trips, the bytes that the trips take."""
+        in_turn = (E.stride(offset_of(x), self.var) is not None for x in self.sequences if x.param is buffer)
+        if self.count.symbols <= buffer.nbytes.symbols and any(in_turn):
             return buffer.nbytes
         uses = ((s, load) for s in self.stages for load in (s.target, *s.loads) if load.param is buffer)
         rows = (E.product(n for var, n in s.domain.items() if var in load.symbols) for s, load in uses)

@@ -15,6 +15,7 @@ from symdl import function, scan, shared, until
 from symdl.control.callbacks import callback
 from symdl.gradient import NullTypeGradError, verify_grad
 from symdl.ifelse import ifelse
+from symdl.primitives import Gather, Selection
 from symdl.tensor.correlation import correlate, windows
 
 pytestmark = pytest.mark.usefixtures("mode")
@@ -365,3 +366,9 @@ def test_an_unselected_side_of_a_switch_in_a_loop_has_zero_gradient():
     totals, _ = scan(lambda v, total: total + T.switch(v > 0, T.sqrt(m[0, 0]) * v, v), x, np.float64(0))
     f = function([x, m], T.grad(totals[-1], m))
     assert [f([-1, -2], [[-4]]).item(), f([1, -2], [[4]]).item()] == [0, 0.25]
+
+
+def test_a_scalar_branch_can_be_indexed_by_nothing():
+    x = T.dscalar()
+    picked = Gather(Selection(()))(ifelse(x > 0, T.exp(x), -x))
+    assert picked.eval({x: -2.0}) == 2

@@ -118,7 +118,7 @@ def last_state_of_a_loop(node: Variable, shapes: Shapes) -> Variable | None:
         return None
     position, results = stack.op.index - 1 - loop.op.carries, loop.op.body.results
     is_last = (
-        node.op.selection.axes[0] == "array"
+        node.op.selection.axes[:1] == ("array",)
         and len(parameters) == 1
         and not parameters[0].ndim
         and constant_value(parameters[0]) == -1
