@@ -51,25 +51,11 @@ class _ProductKernel:
         self.height, self.panels = count_trips(tile.row_loops), E.ceil_div(tile.column.extent, tile.columns)
         self.row_tiles = E.ceil_div(self.height, tile.rows)
 
-        threads, shares = E.estimate(self.tiler.chunks), E.estimate(count_trips(self.batch) * self.panels)
-        is_deep = E.estimate(depth) >= 256 * threads and E.estimate(depth) >= 4 * E.estimate(self.height)
-        is_deep &= count_trips(self.loops).op == "const"  # each thread gets a copy of the result, so it must not grow
-        self.shares_depth = (
-            threads > 1 and is_deep and not self.has_bands and shares < 4 * threads and shares % threads > 0
-        )
+        self.shares_depth = not self.has_bands and self._has_too_few_panels(E.estimate(depth))
         self.parts = self.tiler.chunks if self.shares_depth else E.ONE
-        # A block of the depth is a stretch of one summed loop, with all of those inside it.
-        most, first = _PANEL_BYTES // (tile.columns * E.itemsize(self.dtype)), 0
-        while (
-            summed[first + 1 :]
-            and E.at_most(E.ONE, summed[first].extent)
-            and (
-                E.estimate(count_trips(summed[first + 1 :])) > most
-                or (self.shares_depth and E.estimate(summed[first].extent) < 8 * threads)
-            )
-        ):
-            first += 1
-        self.outer, self.summed = summed[:first], summed[first:]
+
+        most = _PANEL_BYTES // (tile.columns * E.itemsize(self.dtype))
+        self.outer, self.summed = self._cut_for_blocks(summed, most)
         inner, length = count_trips(self.summed[1:]), self.summed[0].extent
         self.stretches = E.maximum(E.ceil_div(length, self.parts * max(most // max(E.estimate(inner), 1), 1)), 1)
         self.blocks = count_trips(self.outer) * self.stretches  # of each part
@@ -78,21 +64,30 @@ class _ProductKernel:
         self.sums = Buffer(self.dtype, (waiting, E.const(tile.columns)), "local")
         longest = E.ceil_div(length, self.parts * self.stretches)
         self.panel = Buffer(self.dtype, (longest, inner, E.const(tile.columns)), "local")
-        is_static = (
-            tile.right.symbols <= {loop.var for loop in (tile.column, *summed)} and self.panel.size.op == "const"
-        )
-        is_simple = (
-            tile.right.cost == 1 and self.blocks is E.ONE and not self.shares_depth and self.panels.op == "const"
-        )
         self.all_panels: Buffer | None = None
-        if (
-            tile.right.param in fixed
-            and is_static
-            and is_simple
-            and tile.column.extent.op == "const"
-            and not self.batch
-        ):
+        if tile.right.param in fixed and self._has_same_panels_on_every_trip():
             self.tile, self.all_panels = replace(tile, packed=True), Buffer(self.dtype, (self.panels, self.panel.size))
+
+    def _has_too_few_panels(self, depth: int) -> bool:
+        """Whether threads had better share the depth. Each then gets a copy of the result, so that must not grow."""
+        threads, shares = E.estimate(self.tiler.chunks), E.estimate(count_trips(self.batch) * self.panels)
+        is_deep = depth >= max(256 * threads, 4 * E.estimate(self.height))
+        return is_deep and shares < 4 * threads and shares % threads > 0 and count_trips(self.loops).op == "const"
+
+    def _cut_for_blocks(self, summed: Sequence[Loop], most: int) -> tuple[Sequence[Loop], Sequence[Loop]]:
+        """A block of the depth is a stretch of the first loop after the cut, with all of those inside it."""
+        cut, fewest = 0, 8 * E.estimate(self.parts) * self.shares_depth
+        while summed[cut + 1 :] and E.at_most(E.ONE, summed[cut].extent):
+            if E.estimate(count_trips(summed[cut + 1 :])) <= most and E.estimate(summed[cut].extent) >= fewest:
+                break
+            cut += 1
+        return summed[:cut], summed[cut:]
+
+    def _has_same_panels_on_every_trip(self) -> bool:
+        right, column = self.tile.right, self.tile.column
+        is_plain = right.cost == 1 and right.symbols <= {loop.var for loop in (column, *self.summed)}
+        is_whole = self.blocks is E.ONE and not self.shares_depth and not self.batch
+        return is_plain and is_whole and self.panel.size.op == column.extent.op == "const"
 
     def _columns(self, first: Expr, lanes: int, body: Sequence[Statement]) -> For:
         """A vector loop over one panel's columns."""
