@@ -12,6 +12,7 @@ import pickle
 import shutil
 import stat
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -71,6 +72,26 @@ class Cache:
         if status.st_uid != os.getuid() or status.st_mode & 0o022 or not stat.S_ISDIR(status.st_mode):
             raise PermissionError(f"others can write to {self.folder}")
 
+    def prepare(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._check_private()
+
+    def _files(self) -> list[Path]:
+        return [path for path in self.folder.iterdir() if path.suffix in (".bin", ".notes", ".part")]
+
+    def usage(self) -> tuple[int, int]:
+        """The number of entries, and their bytes."""
+        files, nbytes = self._files(), 0
+        for path in files:
+            with suppress(FileNotFoundError):  # another process has renamed it
+                nbytes += path.stat().st_size
+        return sum(path.suffix == ".notes" for path in files), nbytes
+
+    def clear(self) -> None:
+        """Routines that are loaded keep running."""
+        for path in self._files():
+            path.unlink(missing_ok=True)
+
     def get(self, key: str) -> Entry | None:
         try:
             self._check_private()
@@ -88,8 +109,7 @@ class Cache:
         name = digest(binary) + ".bin"
         data = pickle.dumps((name, notes))
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._check_private()
+            self.prepare()
             _write(self.folder / name, binary)
             _write(self.folder / f"{key}.notes", digest(data).encode() + data)
             return Entry(self.folder / name, notes)

@@ -14,6 +14,7 @@ from symdl.control.scans import OrderedUpdates, foldl, foldr, map, reduce, scan,
 from symdl.errors import MissingInputError, UnusedInputError
 from symdl.gradient import Lop, Rop, grad, subgraph_grad
 from symdl.graph import Apply, Constant, Variable
+from symdl.inspecting.networks import to_networkx
 from symdl.printing import pp, pprint
 from symdl.shared_variables import shared
 from symdl.tensor import dot
@@ -58,6 +59,7 @@ __all__ = [
     "shared",
     "subgraph_grad",
     "tensor",
+    "to_networkx",
     "until",
     "vectorize",
 ]

@@ -40,7 +40,7 @@ def _function_class(mode: str, target: Target) -> type[Function]:
     return GpuFunction
 
 
-def _configured_cpu() -> Cpu:
+def configured_cpu() -> Cpu:
     supported = supported_instruction_sets()
     if config.simd not in ("auto", *supported):
         raise refusal(ValueError, f"this processor lacks simd={config.simd}; it has {', '.join(supported)}")
@@ -122,7 +122,7 @@ def function(
         "ignore" if has_compounds else on_unused_input,
     )
     on_device = frozenset(n for n, item in enumerate(listed) if isinstance(item, Out) and item.on_device)
-    target = _configured_cpu() if device == "cpu" else int(device.lstrip(string.ascii_letters) or 0)
+    target = configured_cpu() if device == "cpu" else int(device.lstrip(string.ascii_letters) or 0)
     engine = _function_class(mode, target)
     if not has_compounds:
         return engine(computation, parameters, replace(returns, on_device=on_device), target, name)

@@ -1,0 +1,1 @@
+"""Ways to look at graphs, at functions and at the machine that runs them."""

@@ -1,0 +1,100 @@
+"""What symdl finds on this machine, and what to do about anything missing."""
+
+from __future__ import annotations
+
+import platform
+import shlex
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+import symdl
+from codegen.cache import Cache
+from codegen.cpu.toolchain import Compiler, CompilerError
+from symdl.compile.function import configured_cpu
+from symdl.compile.native import native_function_class
+from symdl.configuration import config
+
+
+class Finding(NamedTuple):
+    text: str
+    advice: str = ""
+    is_fault: bool = False  # whether functions will fail, or be slow, with the current flags
+
+
+def _try_a_function(device: str) -> None:
+    x = symdl.tensor.dvector()
+    if (answer := symdl.function([x], (2 * x).sum(), mode="FAST_RUN", device=device)([1, 2, 3])) != 12:
+        raise RuntimeError(f"a test function gave {answer} instead of 12")
+
+
+def _compiler() -> Finding:
+    try:
+        command = shlex.join(Compiler(config.cc).command)
+        native_function_class(config.cc)
+        if not _vectors().is_fault:
+            _try_a_function("cpu")
+    except (CompilerError, OSError, RuntimeError) as error:
+        advice = "Install GCC or Clang and Python's headers, or name a compiler with SYMDL_FLAGS=cc=..."
+        return Finding(str(error), advice, is_fault=config.device == "cpu")
+    return Finding(command)
+
+
+def _vectors() -> Finding:
+    try:
+        isa = configured_cpu().isa
+    except ValueError as error:
+        return Finding(str(error).splitlines()[0], "Set simd=auto.", is_fault=True)
+    return Finding(f"{isa.name}, {8 * isa.vector_bytes} bits")
+
+
+def _threads() -> Finding:
+    with symdl.configuration.change_flags(simd="auto"):
+        count = configured_cpu().threads
+    source = "the flag threads" if config.threads else "the process's cores and OMP_NUM_THREADS"
+    return Finding(f"{count}, from {source}")
+
+
+def _blas() -> Finding:
+    blas = np.show_config(mode="dicts")["Build Dependencies"]["blas"]
+    return Finding(f"NumPy has {blas['name']} {blas.get('version', '')}".rstrip() + "; compiled products need none")
+
+
+def _gpu() -> Finding:
+    from codegen.cuda.device import DeviceError, open_device
+    from codegen.cuda.libraries import blas_of
+
+    name = "cuda" if config.device == "cpu" else config.device
+    try:
+        with open_device(int(name.removeprefix("cuda").removeprefix("gpu") or 0)) as device:
+            blas_of(device)
+        _try_a_function(name)
+    except (DeviceError, MemoryError, RuntimeError) as error:
+        problem, _, advice = str(error).partition("\n")
+        return Finding(problem, advice.strip(), is_fault=config.device != "cpu")
+    return Finding(f"{device.name} ({device.architecture}), with cuBLAS")
+
+
+def describe_cache() -> Finding:
+    try:
+        cache = Cache(config.base_compiledir)
+        cache.prepare()
+        entries, nbytes = cache.usage()
+    except OSError as error:
+        advice = "Each process will compile again. Set base_compiledir to a folder that only you can write."
+        return Finding(str(error), advice, is_fault=True)
+    return Finding(f"{cache.folder}: {entries} entries, {nbytes / 1e6:.1f} MB")
+
+
+def findings() -> Iterator[tuple[str, Finding]]:
+    yield "symdl", Finding(f"{symdl.__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
+    topics: dict[str, Callable[[], Finding]] = {
+        "compiler": _compiler,
+        "vectors": _vectors,
+        "threads": _threads,
+        "BLAS": _blas,
+        "GPU": _gpu,
+        "cache": describe_cache,
+    }
+    yield from ((title, look()) for title, look in topics.items())
