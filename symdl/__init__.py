@@ -1,7 +1,7 @@
 """symdl: Theano's symbolic tensor language, compiled into one native routine for each function."""
 
 import importlib
-from types import ModuleType
+from typing import Any
 
 from symdl.configuration import config  # first, so that a bad flag has a short traceback
 
@@ -65,8 +65,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Subpackages that load when they are first used, which keeps `import symdl` quick."""
+def __getattr__(name: str) -> Any:
+    """What loads when it is first used, which keeps `import symdl` quick."""
+    if name in ("from_sympy", "to_sympy"):
+        return getattr(importlib.import_module("symdl.inspecting.sympy_bridge"), name)
     if name in ("sandbox", "sparse"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
