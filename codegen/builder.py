@@ -9,7 +9,20 @@ from typing import Any
 from codegen import expr as E
 from codegen.expr import Expr
 from codegen.program import Dataflow, Invoke, Let, Repeat, Require, Segment, Step, buffers_of
-from codegen.stages import Buffer, Stage, axes, axis, count, domain_of, flat_offset, loads, offset_of, pair, whole
+from codegen.stages import (
+    Buffer,
+    Stage,
+    axes,
+    axis,
+    count,
+    domain_of,
+    flat_offset,
+    loads,
+    offset_of,
+    pair,
+    whole,
+    with_sources,
+)
 
 
 class AlwaysFails(Exception):
@@ -42,10 +55,12 @@ class Tensor:
     @property
     def fastest_axis(self) -> int | None:
         """The one along which it reads neighbouring elements, in the load that spans most axes. Or else the last."""
+        if (turned := self.turned_axis) is not None:
+            return turned
         long = [n for n, extent in enumerate(self.shape) if extent is not E.ONE]
         widest = max(loads([self.value]), key=lambda x: sum(axis(n) in x.symbols for n in long), default=None)
         in_order = [n for n in long if widest is not None and E.stride(offset_of(widest), axis(n)) is E.ONE]
-        return self.turned_axis if self.turned_axis is not None else [None, *long, *in_order][-1]
+        return [None, *long, *in_order][-1]
 
     @property
     def turned_axis(self) -> int | None:
@@ -281,12 +296,9 @@ class Builder:
         needed = {*self._claimed, *self._kept, *self.updates}
         for segment in reversed(self.segments):
             needed.update(buffer for check in segment.checks for buffer in buffers_of(check))
-            kept = []
-            for stage in reversed(segment.stages):
-                if stage.out in needed or stage.out not in self._own:
-                    needed.update([stage.out, *stage.reads])
-                    kept.append(stage)
-            segment.stages = kept[::-1]
+            stores = (stage for stage in segment.stages if stage.out not in self._own)
+            segment.stages = with_sources(segment.stages, stores, needed)
+            needed.update(buffer for stage in segment.stages for buffer in (stage.out, *stage.reads))
             needed.update(buffer for step in segment.head for buffer in buffers_of(step))
         outer = frozenset(needed - self._own)
         return Dataflow(self.extents, self.segments, self.results, self.updates, outer, frozenset(self._kept))

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from codegen import expr as E
 from codegen.expr import Expr
 from codegen.program import Dataflow, Let, Repeat, Require, Segment, Step, buffers_of
-from codegen.stages import Buffer, Stage, loads, offset_of, pair
+from codegen.stages import Buffer, Stage, loads, offset_of, pair, with_sources
 
 _FREE_BYTES = 64 << 20  # rows may take this much memory, or else
 _MOST_GROWTH = 16  # this many times what the loop's sequences and outputs take
@@ -45,16 +45,6 @@ def _segments(items: Iterable[Item]) -> list[Segment]:
             segments += [Segment()] * bool(segments[-1].stages or segments[-1].checks)
             segments[-1].head.append(item)
     return segments
-
-
-def _with_sources(stages: Sequence[Stage], chosen: Iterable[Stage], read: Iterable[Buffer] = ()) -> list[Stage]:
-    """Those `chosen`, those that fill the buffers `read`, and all that they need, in order."""
-    wanted, needed, found = set(chosen), set(read), []
-    for stage in reversed(stages):
-        if stage in wanted or stage.out in needed:
-            needed.update(stage.reads)
-            found.append(stage)
-    return found[::-1]
 
 
 def _addends(value: Expr) -> list[Expr]:
@@ -181,26 +171,24 @@ class _Loop:
 
     def _drop_unread(self) -> None:
         stores = (stage for stage in self.stages if stage.out in self.outer)
-        self.stages = _with_sources(self.stages, stores, [*self.updates.values(), *self._checked])
+        self.stages = with_sources(self.stages, stores, [*self.updates.values(), *self._checked])
 
     def _copy(self, buffer: Buffer, into_stack: bool) -> Stage:
         stage = Stage.filling(buffer, lambda element: self._in_stack(element, self.row))
         return replace(stage, target=stage.value, value=stage.target, is_piece=True) if into_stack else stage
 
-    def keep(self, buffer: Buffer) -> Buffer:
+    def keep(self, buffer: Buffer) -> None:
         """Has each trip store a buffer in its stack."""
         if buffer not in self.filled:
             self.filled.add(buffer)
             self.outer.add(self.stack(buffer))
             self.changing.add(self.stack(buffer))
             has_pieces = any(stage.is_piece and stage.out is buffer for stage in self.stages)
-            if (
-                has_pieces and buffer not in self._needed_whole
-            ):  # they fuse with no reader, so they may go straight there
+            if has_pieces and buffer not in self._needed_whole:
+                # Pieces fuse with no reader, so they may go straight there.
                 self.stages = self._on_stacks(self.stages, {buffer})
             else:
                 self.stages.append(self._copy(buffer, into_stack=True))
-        return self.stack(buffer)
 
     def _free_stages(self) -> list[Stage]:
         """Those that need nothing from an earlier trip."""
@@ -244,7 +232,7 @@ class _Loop:
         taken = found.keys() & costly
         others = [stage for stage in self.stages if stage.out not in taken]
         read = {*self.updates.values(), *self._checked}
-        read.update(b for s in _with_sources(others, (s for s in others if s.out in self.outer), read) for b in s.reads)
+        read.update(b for s in with_sources(others, (s for s in others if s.out in self.outer), read) for b in s.reads)
         if self._affords(taken & read):
             for buffer in sorted(taken & read, key=lambda buffer: buffer.position):
                 found[buffer][0].keep(found[buffer][1])
@@ -254,7 +242,7 @@ class _Loop:
 
     def hoist(self) -> None:
         free = self._free_stages()
-        moved = _with_sources(free, (stage for stage in free if stage.combine == "dot"))
+        moved = with_sources(free, (stage for stage in free if stage.combine == "dot"))
         stacked = {stage.out for stage in moved}
         if any(self.var in stage.value.symbols for stage in moved) and self._affords(stacked):
             self.before += [self._for_all_trips(stage, stacked) for stage in moved]
@@ -318,7 +306,7 @@ class _Loop:
         read.update(buffer for step in self.head for buffer in buffers_of(step))
         anchors = [s for s in self.stages if not self._is_movable(s) or (s.out in self.outer and s.out in read)]
         carried = [new for old, new in self.updates.items() if old not in totals.values()]
-        staying = set(_with_sources(self.stages, anchors, [*carried, *self._checked]))
+        staying = set(with_sources(self.stages, anchors, [*carried, *self._checked]))
         loose = [stage for stage in self.stages if stage not in staying]
         products = [s for s in loose if s.combine == "dot" or (s in totals and any(map(_is_outer, _addends(s.value))))]
         operands = {buffer for stage in products for buffer in stage.reads}
@@ -372,7 +360,7 @@ def _without_unread(items: Sequence[Item], flow: Dataflow) -> list[Item]:
     """A loop that has given up work may no longer read all that was made for it."""
     steps = (item.require if isinstance(item, _Check) else item for item in items if not isinstance(item, Stage))
     read = [*flow.results, *flow.updates.values(), *flow.outer, *flow.kept, *(b for s in steps for b in buffers_of(s))]
-    wanted = set(_with_sources([item for item in items if isinstance(item, Stage)], (), read))
+    wanted = set(with_sources([item for item in items if isinstance(item, Stage)], (), read))
     return [item for item in items if not isinstance(item, Stage) or item in wanted]
 
 

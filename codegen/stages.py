@@ -273,3 +273,13 @@ def _collapsed(item: Loop | Stage) -> Loop | Stage:
     if any(outer.var in stage.value.symbols | stage.target.symbols for stage, _ in leaves(body)):
         return outer
     return Loop(inner.var, count([outer.extent, inner.extent]), body, inner.locals)
+
+
+def with_sources(stages: Sequence[Stage], chosen: Iterable[Stage], read: Iterable[Buffer] = ()) -> list[Stage]:
+    """Those `chosen`, those that fill the buffers `read`, and all that they need, in order."""
+    wanted, needed, found = set(chosen), set(read), []
+    for stage in reversed(stages):
+        if stage in wanted or stage.out in needed:
+            needed.update(stage.reads)
+            found.append(stage)
+    return found[::-1]

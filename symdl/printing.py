@@ -51,6 +51,17 @@ def _call(node: Variable, names: Mapping[Variable, str]) -> str:
     )
 
 
+def outputs_and_updates(obj: Any, caller: str) -> tuple[list[Variable], dict[Any, Variable]]:
+    """Of variables as they were written, or of a function as it was optimized."""
+    if isinstance(obj, Function):
+        roots, count = obj.maker.fgraph.outputs, len(obj.computation.outputs)
+        return roots[:count], dict(zip(obj.computation.updates, roots[count:]))
+    variables = list(obj) if isinstance(obj, list | tuple) else [obj]
+    if not all(isinstance(x, Variable) for x in variables):
+        raise refusal(TypeError, f"{caller} takes a variable, a list of variables or a function")
+    return variables, {}
+
+
 def _listing(outputs: Sequence[Variable], updates: Mapping[Any, Variable]) -> Iterator[str]:
     names: dict[Variable, str] = {}
     taken: set[str] = set()
@@ -76,15 +87,7 @@ def debugprint(obj: Any, depth: int = -1, print_type: bool = True, file: Any = N
 
     `file="str"` returns the text instead. Theano's options for the layout of its tree are ignored.
     """
-    if isinstance(obj, Function):
-        computation, roots = obj.computation, obj.maker.fgraph.outputs
-        count = len(computation.outputs)
-        lines = _listing(roots[:count], dict(zip(computation.updates, roots[count:])))
-    else:
-        variables = list(obj) if isinstance(obj, list | tuple) else [obj]
-        if not all(isinstance(x, Variable) for x in variables):
-            raise refusal(TypeError, "debugprint takes a variable, a list of variables or a function")
-        lines = _listing(variables, {})
+    lines = _listing(*outputs_and_updates(obj, "debugprint"))
     text = "\n".join(lines) + "\n"
     if file == "str":
         return text

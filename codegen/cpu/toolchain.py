@@ -12,7 +12,6 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -78,6 +77,8 @@ class Compiler:
             Path(folder, "code.c").write_text(source)
             inputs = ["code.c"]
             if jobs > 1:
+                from concurrent.futures import ThreadPoolExecutor  # slow to import, and a warm start needs none
+
                 inputs = [f"{job}.o" for job in range(jobs)]
                 shares = (
                     [f"-DJOBS={jobs}", f"-DJOB={job}", "-c", "code.c", "-o", name] for job, name in enumerate(inputs)

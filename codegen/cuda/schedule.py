@@ -10,6 +10,7 @@ from codegen.cuda.host import runs_on_host
 from codegen.cuda.loops import THREAD, tile_loops
 from codegen.cuda.patterns import tile_pattern
 from codegen.cuda.products import GEMM, tile_product
+from codegen.cuda.tiles import MOST_MERGEABLE_BYTES
 from codegen.expr import Expr
 from codegen.fusion import Group, fuse
 from codegen.inplace import reuse_storage
@@ -151,7 +152,7 @@ def _is_mergeable(step: Step) -> bool:
         isinstance(step, Kernel)
         and step.chunks is E.ONE
         and not any(
-            (isinstance(s, Declare) and s.buffer.role == "shared" and s.buffer.nbytes.param > 2048)
+            (isinstance(s, Declare) and s.buffer.role == "shared" and s.buffer.nbytes.param > MOST_MERGEABLE_BYTES)
             or (isinstance(s, Call) and s.function in (GEMM, "transposed_tiles"))
             for s in flat_statements(step.body)
         )

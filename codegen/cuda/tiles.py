@@ -16,7 +16,7 @@ _LONGEST_RUNNING_SUM = 4096
 _MULTIPROCESSORS = 132
 _LINE_BYTES = 128
 _MOST_SHARED_BYTES = 48 << 10
-_MOST_MERGED_BYTES = 2048
+MOST_MERGEABLE_BYTES = 2048  # of a shared buffer, in a kernel that others may join
 _MOST_REGISTERS = 200
 _WARPS = ((1, 32, 1), (1, 16, 2), (1, 8, 4), (4, 8, 1), (8, 4, 1), (8, 2, 2), (32, 1, 1))  # lanes, across, down
 # Nanoseconds for each of the quantities that `effort` counts, fitted to timings: without stages, and with.
@@ -146,7 +146,7 @@ def _shapes(problem: Problem) -> Iterator[tuple[int, ...]]:
 
 
 def candidates(problem: Problem, in_one_block: bool) -> Iterator[Tiles]:
-    room = (_MOST_MERGED_BYTES if in_one_block else _MOST_SHARED_BYTES) // problem.itemsize
+    room = (MOST_MERGEABLE_BYTES if in_one_block else _MOST_SHARED_BYTES) // problem.itemsize
     for shape in _shapes(problem):
         whole = Tiles(problem, shape, 1)
         if whole.shared_elements <= room:

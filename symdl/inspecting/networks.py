@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from symdl.compile.base import Function
-from symdl.errors import brief, refusal
+from symdl.errors import brief
 from symdl.graph import Constant, Variable, toposort
 from symdl.primitives import Loop
+from symdl.printing import outputs_and_updates
 from symdl.shared_variables import SharedVariable
 
 if TYPE_CHECKING:
@@ -35,11 +36,5 @@ def _graph(inputs: list[Variable], outputs: list[Variable], updates: dict[Any, V
 @brief
 def to_networkx(obj: Any) -> networkx.MultiDiGraph:
     """Variables as they were written, or a function as it was optimized. An edge's key is its operand's position."""
-    if isinstance(obj, Function):
-        computation, roots = obj.computation, obj.maker.fgraph.outputs
-        count = len(computation.outputs)
-        return _graph(list(computation.inputs), roots[:count], dict(zip(computation.updates, roots[count:])))
-    variables = list(obj) if isinstance(obj, list | tuple) else [obj]
-    if not all(isinstance(x, Variable) for x in variables):
-        raise refusal(TypeError, "to_networkx takes a variable, a list of variables or a function")
-    return _graph([], variables, {})
+    inputs = list(obj.computation.inputs) if isinstance(obj, Function) else []
+    return _graph(inputs, *outputs_and_updates(obj, "to_networkx"))
