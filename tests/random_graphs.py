@@ -361,9 +361,7 @@ def check_random_graph(rng, calls=3):
     inputs = [node.variable for node in graph.inputs]
     compiled = symdl.function(inputs, graph.outputs, mode="FAST_RUN", **options)
     reference = symdl.function(inputs, graph.outputs, mode="FAST_COMPILE", **options)
-    single = any(node.variable.dtype == "float32" for node in graph.nodes) or "float32" in symdl.printing.debugprint(
-        reference, file="str"
-    )
+    single = any(x.dtype == "float32" for x in (*(node.variable for node in graph.nodes), *reference.computation.nodes))
     tolerance = 2e-4 if single else 1e-10
     lengths, numbers = dict(graph.lengths), np.random.default_rng(rng.randrange(2**32))
     for _ in range(calls):

@@ -1,5 +1,3 @@
-import re
-
 import mpmath as mp
 import numpy as np
 import pytest
@@ -7,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symdl
 import symdl.tensor as T
-from symdl.printing import debugprint
 from symdl.tensor.nnet import binary_crossentropy, categorical_crossentropy, sigmoid, softmax
 
 x, y, m, i = T.dvector("x"), T.dvector("y"), T.dmatrix("m"), T.lvector("i")
@@ -15,7 +12,7 @@ x, y, m, i = T.dvector("x"), T.dvector("y"), T.dmatrix("m"), T.lvector("i")
 
 def operations(output):
     f = symdl.function([x, y, m, i], output, on_unused_input="ignore")
-    return re.findall(r"= (\w+)\(", debugprint(f, file="str"))
+    return [node.op.name for node in f.maker.fgraph.toposort()]
 
 
 @pytest.mark.parametrize(
@@ -36,22 +33,6 @@ def operations(output):
 )
 def test_what_is_left_after_optimization(build, wanted):
     assert operations(build()) == wanted
-
-
-def test_debugprint_shows_a_graph_before_and_after(capsys):
-    cost = T.log(1 + x) * 1
-    debugprint(cost)
-    debugprint(symdl.function([x], cost))
-    assert capsys.readouterr().out.splitlines() == [
-        *[
-            "x: float64[?] = input",
-            "%1: float64[?] = add(1.0, x)",
-            "%2: float64[?] = log(%1)",
-            "%3: float64[?] = mul(%2, 1.0)",
-            "return %3",
-        ],
-        *["x: float64[?] = input", "%1: float64[?] = log1p(x)", "return %1"],
-    ]
 
 
 HUGE, TINY = [-1000.0, -30.0, 0.5, 30.0, 1000.0], [-1e-20, 1e-20]

@@ -1,0 +1,80 @@
+"""Terms: the operations of a graph as a reader would write them, before it is settled which of them get a line."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Union
+
+from symdl.graph import Variable
+from symdl.inspecting.extents import Extent
+
+# How tightly a term binds, as in Python.
+CHOICE, COMPARISON, OR, XOR, AND, SUM, PRODUCT, UNARY, POWER, ATOM = range(10)
+_LONGEST_NAME = 40
+
+
+class Weight(IntEnum):
+    """How much a term deserves a line of its own."""
+
+    NOTHING = 0  # a literal, or another name for its operand
+    VIEW = 1  # or an extent
+    ARITHMETIC = 2
+    OPERATION = 3
+    STATEMENT = 4
+
+
+# Text, an operand, or an operand with how tightly it must bind to do without brackets.
+Part = Union[str, "Term", tuple["Term", int]]
+
+
+@dataclass(eq=False, repr=False)
+class Term:
+    operation: str
+    parts: Sequence[Part]
+    binding: int = ATOM
+    weight: Weight = Weight.OPERATION
+    kind: str = "operation"  # of its statement
+    header: Term | None = None  # the loop or branch that it is in
+    variables: list[Variable] = field(default_factory=list)  # the last has its value
+    name: Any = None  # the user's
+    type: str = ""
+    value: Extent | None = None  # of an integer scalar
+    axes: tuple[int, ...] = ()  # of a reduction, or the one whose extent it is
+    namesake: Term | None = None  # whose name it goes by
+    sources: Sequence[Term] = ()  # what it reads without showing it
+    keeps: list[Term] = field(default_factory=list)  # what must be shown if it is
+
+    @property
+    def operands(self) -> list[Term]:
+        return [part[0] if isinstance(part, tuple) else part for part in self.parts if not isinstance(part, str)]
+
+    @property
+    def meant(self) -> Term:
+        """What it is another name for, or else itself."""
+        term = self
+        while term.operation == "same" and term.name is None:
+            (term,) = term.operands
+        return term
+
+
+def separated(items: Iterable[Part | list[Part]], separator: str = ", ") -> list[Part]:
+    parts = [part for item in items for part in (separator, *(item if isinstance(item, list) else [item]))]
+    return parts[1:]
+
+
+def plain_name(name: Any) -> str:
+    """Whatever the user gave as a name, as a string that is not too long."""
+    try:
+        text = str(name)
+    except Exception:
+        text = type(name).__name__
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 3] + "..."
+
+
+def quoted(name: str) -> str:
+    """A name in quotes, with escapes, if it could be taken for anything else."""
+    is_word = name.isidentifier() and name.isprintable() and not keyword.iskeyword(name)
+    return name if is_word and name not in ("inf", "nan", "_") else repr(name)

@@ -1,0 +1,62 @@
+"""Lays statements out as text."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from symdl.errors import refusal
+from symdl.graph import Variable
+from symdl.inspecting.listing import Formulas, Statement, listing_of, walk
+from symdl.inspecting.terms import ATOM, Term
+
+_LEAVES = ("input", "shared")
+
+
+class _Bracketed(Formulas):
+    """Theano's habit: every operator has its brackets."""
+
+    def write(self, term: Term, operand: Callable[[Term, int], str]) -> str:
+        text = super().write(term, operand)
+        return text if term.binding == self.binding(term) else self.bracketed(text)
+
+    def binding(self, term: Term) -> int:
+        return term.binding if term.operation == "literal" else ATOM
+
+
+def _lines(statements: Sequence[Statement], with_types: bool) -> Iterator[str]:
+    return ("    " * depth + x.line(with_types) for depth, x in walk(statements) if x.kind != "row")
+
+
+def _near_the_results(statements: Sequence[Statement], depth: int) -> list[Statement]:
+    """Those within `depth` steps, and the names of those that they read. A loop or a branch is one step."""
+    owners = {inner: outer for outer in statements for _, inner in walk([outer])}
+    level = {x for x in statements if x.kind in ("update", "return")}
+    shown: set[Statement] = set()
+    for _ in range(min(depth, len(statements)) + 1):
+        shown |= level
+        level = {owners[y] for x in level for _, inner in walk([x]) for y in inner.reads} - shown
+    return [
+        x if x in shown or x.kind in _LEAVES or x.body else replace(x, expression="...")
+        for x in statements
+        if x in shown or x in level
+    ]
+
+
+def program(obj: Any, depth: int, with_types: bool) -> str:
+    if not isinstance(depth, numbers.Integral):
+        raise refusal(TypeError, f"depth must be a whole number, not {depth!r}")
+    statements = listing_of(obj, "debugprint")
+    return "".join(
+        f"{x}\n" for x in _lines(statements if depth < 0 else _near_the_results(statements, depth), with_types)
+    )
+
+
+def formulas(obj: Any) -> str:
+    statements = [x for x in listing_of(obj, "pp", _Bracketed()) if x.kind not in _LEAVES]
+    lines = list(_lines(statements, with_types=False))
+    if isinstance(obj, Variable):
+        lines[-1] = statements[-1].expression
+    return "\n".join(lines)
