@@ -8,7 +8,7 @@ from width_jobs import WIDTH_JOBS
 from codegen import expr as E
 from codegen.program import Kernel, Repeat, expressions
 from codegen.stages import loads
-from symdl.compile.generate import scheduled
+from symdl.compile.generate import generate
 from symdl.compile.variants import Variant
 
 
@@ -39,7 +39,7 @@ def main():
         if not (job := make_job(name, "listed", blank=True)).library:
             f, arguments, _ = ENGINES["symdl"](job, "cpu")
             values = [*arguments, *(x.get_value() for x in f.get_shared())]
-            *_, program = scheduled(f.computation, Variant(tuple(x.shape for x in values)), 0)
+            program = generate(f.computation, Variant(tuple(x.shape for x in values)), 0).program
             launches, nbytes = launches_and_bytes(program, {})
             row(name, launches, f"{nbytes / 1e6:.2f}", f"{sum(x.nbytes for x in values) / 1e6:.2f}")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from codegen import expr as E
 from codegen.expr import Expr
@@ -32,13 +32,20 @@ class AlwaysFails(Exception):
         self.status = status
 
 
+class Source(NamedTuple):
+    """What the caller knows a tensor as. With the `trips` of the loops around it, stages track their places in it."""
+
+    origin: Hashable
+    trips: tuple[Expr, ...] | None
+
+
 @dataclass(frozen=True)
 class Tensor:
     """An array that need not be in memory: `value` gives its element at `axis(0)`, `axis(1)`, ..."""
 
     shape: tuple[Expr, ...]
     value: Expr
-    origins: frozenset[Hashable] = frozenset()
+    source: Source | None = None
 
     def __post_init__(self) -> None:
         if E.ZERO in self.shape:  # some strides are zero too, so a read could be hoisted out of its empty loop
@@ -81,9 +88,12 @@ class Tensor:
 class Builder:
     """With a `parent`, builds the body of a loop, for which the start of each trip is the entry."""
 
-    def __init__(self, parent: Builder | None = None, has_vectors: bool = True) -> None:
+    def __init__(self, parent: Builder | None = None, has_vectors: bool = True, may_fuse: bool = True) -> None:
         self.has_vectors: bool = parent.has_vectors if parent else has_vectors
+        self.may_fuse: bool = parent.may_fuse if parent else may_fuse
         self.parent = parent
+        self.serving: Hashable = None  # the origin of what is being built
+        self.stored: set[Hashable] = parent.stored if parent else set()  # the origins that have been given stages
         self.changing: set[Buffer] = set()  # the parent's buffers that the loop writes
         self._turned: dict[tuple[Expr, tuple[Expr, ...], int], Buffer] = {}
         self.extents: list[Expr] = []
@@ -215,11 +225,14 @@ class Builder:
         else:
             self.segments[-1].checks.append(Require(condition, status, on_data=True))
 
-    def add(self, kind: Any, target: Expr, source: Tensor, **fields: Any) -> Tensor:
-        """Adds a stage that runs over `source`, and returns the buffer that it fills."""
-        domain = domain_of([self.canonical(extent) for extent in source.shape])
-        fixed = {axis(n): E.ZERO for n in range(len(source.shape)) if axis(n) not in domain} | self._equal
-        stage = Stage(kind, target, source.value, domain, origins=source.origins, **fields)
+    def add(self, kind: Any, target: Expr, over: Tensor, **fields: Any) -> Tensor:
+        """Adds a stage that runs over a tensor, and returns the buffer that it fills."""
+        domain = domain_of([self.canonical(extent) for extent in over.shape])
+        fixed = {axis(n): E.ZERO for n in range(len(over.shape)) if axis(n) not in domain} | self._equal
+        (origin, trips), index = over.source or (None, None), axes(over.shape) if kind == "map" else target.args
+        place = None if trips is None or kind == "write" else E.intern("place", E.INDEX, (*trips, *index))
+        stage = Stage(kind, target, over.value, domain, origin=origin, place=place, serves=self.serving, **fields)
+        self.stored.add(origin)
         stage = replace(stage.changed(lambda root: E.substitute(root, fixed)), reduced=stage.reduced & domain.keys())
         if kind != "write" and stage.combine and not stage.reduced:
             stage = replace(stage, kind="map", combine=None, value=E.cast(_sole_term(stage), stage.out.dtype))
@@ -273,7 +286,7 @@ class Builder:
         if tensor.value.op in ("const", "symbol") or len(loads([tensor.value])) == tensor.value.cost == 1:
             return tensor
         varying = tuple(n if axis(k) in tensor.value.symbols else E.ONE for k, n in enumerate(tensor.shape))
-        return Tensor(tensor.shape, whole(self.copy(replace(tensor, shape=varying), tensor.turned_axis)))
+        return replace(tensor, value=whole(self.copy(replace(tensor, shape=varying), tensor.turned_axis)))
 
     def _claim(self, tensor: Tensor) -> Buffer:
         buffer = tensor.buffer
@@ -300,8 +313,8 @@ class Builder:
             segment.stages = with_sources(segment.stages, stores, needed)
             needed.update(buffer for stage in segment.stages for buffer in (stage.out, *stage.reads))
             needed.update(buffer for step in segment.head for buffer in buffers_of(step))
-        outer = frozenset(needed - self._own)
-        return Dataflow(self.extents, self.segments, self.results, self.updates, outer, frozenset(self._kept))
+        outer, kept = frozenset(needed - self._own), frozenset(self._kept)
+        return Dataflow(self.extents, self.segments, self.results, self.updates, outer, kept, self.may_fuse)
 
 
 def _reach(index: Expr, extent: Expr, domain: dict[Expr, Expr]) -> tuple[Expr, Expr]:

@@ -225,7 +225,7 @@ def _localize(nest: Nest, private: set[Buffer]) -> Nest:
         )
 
     body = map_stages(nest.body, lambda stage: stage.with_loads(shrink)) if shrunk else nest.body
-    return Nest(declare(body), origins=frozenset().union(*(stage.origins for stage in nest.stages)))
+    return Nest(declare(body))
 
 
 def _best_left_for_last(stages: Sequence[Stage], new_values: set[Buffer]) -> set[Stage]:
@@ -244,7 +244,7 @@ def _best_left_for_last(stages: Sequence[Stage], new_values: set[Buffer]) -> set
 
 
 def fuse(flow: Dataflow, welcomes: Welcome | None = None) -> Program:
-    new_values = set(flow.updates.values())
+    new_values, welcomes = set(flow.updates.values()), welcomes if flow.may_fuse else lambda *_: False
     steps: list[Step] = []
     for segment in flow.segments:
         steps += segment.head

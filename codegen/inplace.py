@@ -15,10 +15,10 @@ from codegen.program import Invoke, Let, Program, Repeat, Require, Step, buffers
 from codegen.stages import Buffer, Loop, Nest, Stage, axis, domain_of, map_stages, offset_of, runs
 
 
-def _copy(source: Buffer, destination: Buffer) -> Nest:
+def _copy(source: Buffer, destination: Buffer, served: Stage | None) -> Nest:
     domain = domain_of([destination.size])
     index = axis(0) if domain else E.ZERO
-    return nest_of(Stage("map", destination[index], source[index], domain))
+    return nest_of(Stage("map", destination[index], source[index], domain, serves=served and served.origin))
 
 
 def _run_holding(body: Sequence[Loop | Stage], stage: Stage) -> list[Stage]:
@@ -89,13 +89,13 @@ def reuse_storage(program: Program, updates: dict[Buffer, Buffer]) -> Program:
         if first and is_safe and last_use.get(operand, -1) <= n and _can_overwrite(nests[n], first, operand):
             homes |= dict.fromkeys(chain, operand)
         else:
-            commits.append(_copy(new, operand))
+            commits.append(_copy(new, operand, first))
 
     placed: list[Step] = []
     for step in steps:
         for stage in step.stages if isinstance(step, Nest) else ():
             home = homes.get(stage.out, stage.out)
             if stage.base and (source := homes.get(stage.base, stage.base)) is not home:
-                placed.append(_copy(source, home))
+                placed.append(_copy(source, home, stage))
         placed.append(_moved(step, homes))
     return replace(program, steps=placed + commits)

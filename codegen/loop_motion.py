@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from codegen import expr as E
 from codegen.expr import Expr
@@ -285,7 +286,7 @@ class _Loop:
                 summing = replace(total, kind="reduce", target=term, value=each, combine="dot" if is_dot else "add")
                 yield self._for_all_trips(summing, stacked, sums=True)
             value = term if E.static(value) == 0 else value + term
-        yield replace(total, target=start.target, value=value)
+        yield replace(total, target=start.target, value=value, place=None)
 
     def _summands(self, totals: Iterable[Stage]) -> set[Buffer]:
         """The sums that are only added to a total, so that the trips can be one more axis to sum over."""
@@ -368,9 +369,9 @@ def move_out_of_loops(flow: Dataflow) -> Dataflow:
     items = [replace(x, body=move_out_of_loops(x.body)) if isinstance(x, Repeat) else x for x in _items(flow.segments)]
     loops = {n: _Loop(step) for n, step in enumerate(items) if isinstance(step, Repeat) and _is_plain(step)}
     known: dict[Hashable, tuple[_Loop, Buffer]] = {}
-    for loop in loops.values():
+    for earlier, loop in pairwise(loops.values()):
+        known |= {meaning: (earlier, stage.out) for stage, meaning in earlier.meanings(earlier.stages)}
         loop.reuse(known)
-        known |= {meaning: (loop, stage.out) for stage, meaning in loop.meanings(loop.stages)}
     starts = {item.out: item for item in items if isinstance(item, Stage) and item.kind == "map" and not item.is_piece}
     unwanted: set[Item] = set()
     for loop in loops.values():

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +18,7 @@ from typing import Any
 from codegen import expr as E
 from codegen.expr import Expr
 from codegen.functions import DEFINITIONS
-from codegen.program import Address, Call, Declare, For, If, Lambda, Let, Statement, Store, written
+from codegen.program import Address, Call, Declare, For, If, Kernel, Lambda, Let, Statement, Store, written
 from codegen.stages import Buffer, offset_of
 
 TYPEDEFS = """\
@@ -58,11 +60,36 @@ class Scope:
     guards: bool = False  # whether the loads inside may be invalid outside
 
 
+class KernelTable:
+    """Names the kernels of a file. Twins get one name, and so are compiled once."""
+
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}  # by name
+        self.launched: dict[Kernel, tuple[str, str]] = {}
+        self._names: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def add(self, kernel: Kernel, text: str) -> str:
+        """`text` has NAME where the name goes."""
+        if text not in self._names:
+            prefix = "tally" if kernel.role == "tally" else "kernel"  # so that a profile renumbers nothing
+            self._names[text] = name = f"{prefix}{self._counts[prefix]}"
+            self._counts[prefix] += 1
+            self.texts[name] = text.replace("NAME", name, 1)
+        name = self._names[text]
+        self.launched[kernel] = name, self.texts[name]
+        return name
+
+
 class Printer:
     """Prints one C function. The `helpers` that it needs collect in a table shared by a whole file."""
 
     inline = "static inline"
     libm_prefix = "__builtin_"
+    clock = (
+        "int clock_gettime(int, i64 *);\nstatic i64 nanoseconds(void) {\n  i64 now[2];\n"
+        f"  clock_gettime({getattr(time, 'CLOCK_MONOTONIC', 1)}, now);\n  return now[0] * 1000000000 + now[1];\n}}"
+    )
 
     def __init__(self, helpers: dict[str, str]) -> None:
         self.helpers = helpers
@@ -173,6 +200,8 @@ class Printer:
                 return f"((union {{ {ctype(expr.args[0].dtype)} a; {ctype(expr.dtype)} b; }}){{{args[0]}}}).b"
             case "not" if expr.dtype == "bool":
                 return f"!{args[0]}"
+            case "clock":
+                return f"{self.helper('nanoseconds', lambda: self.clock)}()"
             case "rare":
                 return f"{args[0]} ? {self.libm(expr.param, expr.dtype, args[2:])} : {args[1]}"
         return self.operator_text(expr, args) or self.call(expr.op, expr.dtype, args)

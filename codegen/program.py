@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from codegen import expr as E
 from codegen.expr import Expr
@@ -17,6 +17,7 @@ RAISED = -3  # by a Python callback or signal handler
 FAILED_IN_LOOP = -4
 
 CHUNK = E.symbol("chunk")  # which share of a parallel kernel's work this is
+THREAD = E.symbol("thread")  # on a GPU, which of the chunk's threads
 
 
 @dataclass(frozen=True)
@@ -138,15 +139,16 @@ def expressions(body: Sequence[Statement]) -> Iterator[Expr]:
                     yield from [] if found is None else [found]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
-    """One loop nest, tiled for a target. It runs once for each `CHUNK` below `chunks`, in any order."""
+    """Work that is tiled for a target. It runs once for each `CHUNK` below `chunks`, in any order."""
 
     body: Sequence[Statement]
     chunks: Expr = E.ONE
     work: Expr = E.ZERO  # roughly, in processor cycles
-    origins: frozenset[Hashable] = frozenset()
+    nests: tuple[Nest, ...] = ()  # those that it has a part in
     needs_all_registers: bool = False  # on a GPU, so that only one block fits a multiprocessor
+    role: Literal["kernel", "packing", "tally"] = "kernel"  # or a loop's preparation, or a profile's counting
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,6 +221,7 @@ class Dataflow:
     updates: dict[Buffer, Buffer]
     outer: frozenset[Buffer] = frozenset()
     kept: frozenset[Buffer] = frozenset()
+    may_fuse: bool = True
 
 
 @dataclass(frozen=True)
@@ -236,3 +239,9 @@ class Program:
             yield step
             if isinstance(step, Repeat):
                 yield from step.body.all_steps()
+
+
+class Rendered(NamedTuple):
+    source: str
+    kernels: dict[Kernel, tuple[str, str]]  # the name and the text of each
+    launcher: str = ""  # the Python that launches CUDA kernels

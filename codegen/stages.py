@@ -110,6 +110,9 @@ class Stage:
     A map stores each value. A reduce combines them over the `reduced` axes, and a product is a
     reduce that deserves a register tile. A scan stores the running total at each step. A write
     changes some elements of `base`, in order. A map that `is_piece` fills only part of its buffer.
+
+    `origin` is what the caller knows the value as. `place` says which element of that `target` gets.
+    A mere copy may have no origin, but it `serves` one.
     """
 
     kind: Literal["map", "reduce", "product", "scan", "write"]
@@ -119,8 +122,10 @@ class Stage:
     combine: str | None = None  # add, mul, minimum, maximum, dot or affine
     reduced: frozenset[Expr] = frozenset()
     base: Buffer | None = None
-    origins: frozenset[Hashable] = frozenset()
     is_piece: bool = False
+    origin: Hashable = None
+    place: Expr | None = None  # its operands are the trips of the loops around the origin, and then an index
+    serves: Hashable = None
 
     @staticmethod
     def filling(buffer: Buffer, value: Callable[[Expr], Expr]) -> Stage:
@@ -170,7 +175,8 @@ class Stage:
         )
 
     def changed(self, change: Callable[[Expr], Expr]) -> Stage:
-        return replace(self, target=change(self.target), value=change(self.value))
+        place = None if self.place is None else change(self.place)
+        return replace(self, target=change(self.target), value=change(self.value), place=place)
 
     def with_loads(self, change: Callable[[Expr], Expr]) -> Stage:
         """Passes every memory access, the target's included, through `change`."""
@@ -212,7 +218,6 @@ class Nest:
     """Stages that run as one kernel. The stages that follow a product in its run are its epilogue."""
 
     body: tuple[Loop | Stage, ...]
-    origins: frozenset[Hashable] = frozenset()
 
     @cached_property
     def stages(self) -> list[Stage]:

@@ -6,10 +6,10 @@ from typing import Any
 from symdl.configuration import config  # first, so that a bad flag has a short traceback
 
 # isort: split
-from symdl import compile, gof, gradient, ifelse, pickling, printing, tensor
+from symdl import compile, gof, gradient, ifelse, pickling, printing, rewrite, tensor
 from symdl.batching import vectorize
 from symdl.cloning import clone
-from symdl.compile import In, Out, Param, function
+from symdl.compile import In, Mode, Out, Param, function
 from symdl.control.scans import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from symdl.errors import MissingInputError, UnusedInputError
 from symdl.gradient import Lop, Rop, grad, subgraph_grad
@@ -28,6 +28,7 @@ __all__ = [
     "In",
     "Lop",
     "MissingInputError",
+    "Mode",
     "Op",
     "OpFromGraph",
     "OrderedUpdates",
@@ -54,6 +55,7 @@ __all__ = [
     "pprint",
     "printing",
     "reduce",
+    "rewrite",
     "scan",
     "scan_checkpoints",
     "shared",
@@ -64,11 +66,18 @@ __all__ = [
     "vectorize",
 ]
 
+_INSPECTING = {
+    "ProfileStats": "profiling",
+    "explain": "explorer",
+    "from_sympy": "sympy_bridge",
+    "to_sympy": "sympy_bridge",
+}
+
 
 def __getattr__(name: str) -> Any:
     """What loads when it is first used, which keeps `import symdl` quick."""
-    if name in ("from_sympy", "to_sympy"):
-        return getattr(importlib.import_module("symdl.inspecting.sympy_bridge"), name)
+    if name in _INSPECTING:
+        return getattr(importlib.import_module(f"symdl.inspecting.{_INSPECTING[name]}"), name)
     if name in ("sandbox", "sparse"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,7 +11,7 @@ from symdl import primitives as P
 from symdl import tensor as T
 from symdl.configuration import config
 from symdl.control.loops import loop_pullback
-from symdl.errors import NullTypeGradError, built_at, refusal
+from symdl.errors import NullTypeGradError, Origin, built_at, refusal
 from symdl.graph import Variable, toposort
 from symdl.pullbacks import differentiable_inputs, pullback, unbroadcast_to
 from symdl.tensor.conversion import is_float
@@ -178,6 +178,11 @@ class _Backpropagation:
             self._send(_through(node, g), g.branches)
 
 
+def _of_gradient(node: Variable) -> Origin:
+    file, line, earlier = node.origin
+    return Origin(file, line, earlier or (node.op.name if node.op else ""))
+
+
 def backpropagate(
     seeds: Sequence[tuple[Variable, Variable]], wrt: set[Variable], fixed: set[Variable]
 ) -> dict[Variable, Variable]:
@@ -188,6 +193,6 @@ def backpropagate(
         state.arriving[x].append(_Cotangent(seed))
     for node in reversed(order):
         if node in state.arriving and node in state.useful:
-            with built_at(node.origin):
+            with built_at(_of_gradient(node)):
                 state.visit(node)
     return state.found

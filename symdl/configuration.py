@@ -46,7 +46,15 @@ def _float_type(value: Any) -> str:
     return _one_of("float64", "float32")(getattr(value, "__name__", str(value)))
 
 
-parse_mode = _one_of("FAST_RUN", "FAST_COMPILE", "Mode")
+def parse_mode(value: Any) -> Any:
+    """A mode, or the name of one."""
+    names = _one_of("FAST_RUN", "FAST_COMPILE", "DebugMode", "DEBUG_MODE", "NanGuardMode", "Mode")
+    return value if hasattr(value, "excluding") else names(value)
+
+
+def parse_truth(value: Any) -> bool:
+    return _one_of("False", "True", "0", "1")(str(value)) in ("True", "1")
+
 
 # name: (default, parser)
 _SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
@@ -56,7 +64,11 @@ _SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "base_compiledir": (platformdirs.user_cache_dir("symdl"), os.fspath),
     "on_unused_input": ("raise", _one_of("raise", "warn", "ignore")),
     "cc": (os.environ.get("CC", "cc"), str),
-    "tf32": (False, lambda value: _one_of("False", "True", "0", "1")(str(value)) in ("True", "1")),
+    "tf32": (False, parse_truth),
+    "profile": (False, parse_truth),
+    "optimizer_excluding": ("", str),
+    "optimizer_including": ("", str),
+    "compute_test_value": ("off", _one_of("off", "ignore", "warn", "raise", "pdb")),
     "threads": (0, _count),
     "simd": ("auto", _one_of("auto", "avx512", "avx2", "neon", "portable")),
     # Theano's other choices for these two would change results, so they cannot be ignored.
@@ -67,23 +79,17 @@ _SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
 # Theano's flags that mean nothing here. They are stored, and can be read back.
 _INERT_FLAGS = """
     allow_gc assert_no_cpu_op cache_optimizations check_input check_stack_trace compiledir compiledir_format
-    compute_test_value compute_test_value_opt contexts cxx cycle_detection deterministic exception_verbosity
+    compute_test_value_opt contexts cxx cycle_detection deterministic exception_verbosity
     force_device init_gpu_device linker nocleanup on_opt_error on_shape_error openmp openmp_elemwise_minsize
-    optimizer optimizer_excluding optimizer_including optimizer_requiring optimizer_verbose pickle_test_value
-    print_active_device print_global_stats print_test_value profile profile_memory profile_optimizer
+    optimizer optimizer_requiring optimizer_verbose pickle_test_value
+    print_active_device print_global_stats print_test_value profile_memory profile_optimizer
     reoptimize_unpickled_function unpickle_function warn_float64
 """.split()  # noqa: SIM905
 _INERT_SECTIONS = """
     DebugMode NanGuardMode ProfileMode blas cmodule compile conv ctc cuda dnn experimental gcc gpu gpuarray
     gpuelemwise lib magma metaopt numpy nvcc optdb profiling pycuda scan tensor traceback unittests vm warn
 """.split()  # noqa: SIM905
-_INERT_DEFAULTS = {
-    "compute_test_value": "off",
-    "optimizer": "fast_run",
-    "linker": "cvm",
-    "cxx": "",
-    "optimizer_excluding": "",
-}
+_INERT_DEFAULTS = {"optimizer": "fast_run", "linker": "cvm", "cxx": ""}
 _SPELLINGS = {name.lower(): name for name in (*_SETTINGS, *_INERT_FLAGS, *_INERT_SECTIONS)}
 
 
@@ -102,13 +108,17 @@ class _Section:
 class Config:
     floatX: str
     device: str
-    mode: str
+    mode: Any
     base_compiledir: str
     on_unused_input: str
     cc: str
     threads: int
     simd: str
     tf32: bool
+    profile: bool
+    optimizer_excluding: str
+    optimizer_including: str
+    compute_test_value: str
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         vars(self).update({name: _INERT_DEFAULTS.get(name, False) for name in _INERT_FLAGS})

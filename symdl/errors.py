@@ -9,10 +9,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import NamedTuple, ParamSpec, TypeVar
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGES = _PACKAGE, os.path.join(os.path.dirname(os.path.dirname(__file__)), "codegen", "")
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -39,13 +40,27 @@ class GradientError(Exception):
     """A symbolic gradient disagrees with finite differences."""
 
 
+class DebugModeError(Exception):
+    """DebugMode has found a fault in the compiler, or in a rule that was added to it."""
+
+
+class BadOptimization(DebugModeError):
+    """A rule has changed a value."""
+
+
+class BadThunkOutput(DebugModeError):
+    """A kernel disagrees with the interpreter."""
+
+
 class Origin(NamedTuple):
     file: str
     line: int
+    gradient_of: str = ""  # the operation, if this is the origin of a part of its gradient
 
     def __str__(self) -> str:
         code = linecache.getline(self.file, self.line).strip()
-        return f'File "{self.file}", line {self.line}' + (f": {code[:160]}" if code else "")
+        role = f", in the gradient of {self.gradient_of}" if self.gradient_of else ""
+        return f'File "{self.file}", line {self.line}{role}' + (f": {code[:160]}" if code else "")
 
 
 _inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
@@ -59,6 +74,11 @@ def user_line() -> Origin:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def is_in_pass() -> bool:
+    """Whether the nodes that are being made are derived from others, rather than written by the user."""
+    return _inherited.get() is not None
 
 
 @contextmanager
@@ -78,6 +98,21 @@ def refusal(kind: type[Error], message: str, built: Origin | None = None) -> Err
     return error
 
 
+def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """Leaves out the frames of symdl's that lie on the way to the user's code, such as a step of a scan."""
+    entries = []
+    while traceback is not None:
+        entries.append(traceback)
+        traceback = traceback.tb_next
+    is_failure_inside = True  # then its frames are wanted, for a report of the fault
+    for entry in reversed(entries):
+        is_own = entry.tb_frame.f_code.co_filename.startswith(_PACKAGES)
+        is_failure_inside &= is_own
+        if is_failure_inside or not is_own:
+            traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
 def brief(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Keeps symdl's own frames out of the traceback of a refusal."""
 
@@ -88,6 +123,8 @@ def brief(function: Callable[Parameters, Result]) -> Callable[Parameters, Result
         except Exception as error:
             if getattr(error, "blames_input", False):
                 error.__traceback__, error.__suppress_context__ = None, True
+            else:
+                error.__traceback__ = _without_own_frames(error.__traceback__)
             raise
 
     return checked

@@ -13,7 +13,7 @@ import numpy as np
 
 import symdl
 from symdl.configuration import config
-from symdl.errors import MissingInputError, refusal, user_line
+from symdl.errors import is_in_pass, refusal, user_line
 from symdl.operators import Operators
 from symdl.types import TensorType, TupleType
 
@@ -25,7 +25,12 @@ class Op:
         raise NotImplementedError
 
     def __call__(self, *inputs: Variable) -> Variable:
-        return Variable(self.result_type(*inputs), self, inputs)
+        result = Variable(self.result_type(*inputs), self, inputs)
+        if config.compute_test_value != "off" and not is_in_pass():
+            from symdl.trial_values import try_out
+
+            try_out(result)
+        return result
 
     @property
     def name(self) -> str:
@@ -46,6 +51,7 @@ class Apply:
             for index, (y, result) in enumerate(zip(self.outputs, op.results_of(self))):
                 y.op, y.inputs = result.op, result.inputs
                 y.__dict__.update(owner=self, index=index)
+                vars(y.tag).update(vars(result.tag))
 
     @property
     def nin(self) -> int:
@@ -81,15 +87,11 @@ class Tag:
     def __getattr__(self, name: str) -> Any:
         if name != "test_value" or config.compute_test_value == "off":
             raise AttributeError(f"the tag has no {name!r}")
-        tagged = (x for x in toposort([self._variable]) if type(x) is Variable and "tag" in vars(x))
-        given = {x: x.tag.test_value for x in tagged if name in vars(x.tag)}
-        try:
-            compute = symdl.function(
-                list(given), self._variable, "FAST_COMPILE", no_default_updates=True, on_unused_input="ignore"
-            )
-        except MissingInputError as error:
-            raise refusal(AttributeError, f"an input has no test value: {error}") from None
-        return compute(*given.values())
+        from symdl.trial_values import test_value_of
+
+        if (value := test_value_of(self._variable)) is None:
+            raise refusal(AttributeError, f"{self._variable} has no test value, or needs an input that has none")
+        return value
 
 
 now = itertools.count(1).__next__  # tells what a loop's step has built from what was there before
@@ -103,6 +105,7 @@ class Variable(Operators):
     # What it was derived from but does not need, as a gradient may not need its cost. Such inputs count as used.
     mentions: tuple[Variable, ...] = ()
     made_at = 0  # by `now`
+    is_declared = False  # whether the user has made it, as an input
 
     def __init__(
         self, type: TensorType, op: Op | None = None, inputs: Sequence[Variable] = (), name: str | None = None

@@ -271,13 +271,14 @@ class Item(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Callback(Op):
-    """A pure Python function from arrays to a sequence of arrays. Make one with `control.callback`."""
+    """A Python function from arrays to a sequence of arrays. Make one with `control.callback`."""
 
     label: str
     function: Callable[..., Sequence[Any]]
     takes: tuple[TensorType, ...]
     gives: tuple[TensorType, ...]
     gradient: Callable[..., Sequence[Variable | None]] | None
+    has_effect: bool = False  # then its results are like its inputs, and stand in for them where it must not run again
 
     def result_type(self, *inputs: Variable) -> TensorType:
         return TupleType(self.gives)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -63,7 +64,11 @@ class TensorType:
     def __call__(self, name: str | None = None) -> Variable:
         from symdl.graph import Variable
 
-        return Variable(self, name=name)
+        variable = Variable(self, name=name)
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if not caller.startswith("symdl.") or caller == "symdl.tensor.constructors":
+            variable.is_declared = True
+        return variable
 
     make_variable = __call__
 

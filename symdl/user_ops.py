@@ -73,6 +73,7 @@ class Op:
     itypes: Sequence[TensorType] | None = None
     otypes: Sequence[TensorType] | None = None
     default_output: int | None = None
+    has_effect = False  # as `Print` has, whose results are its inputs
 
     def make_node(self, *inputs: Any) -> Apply:
         if self.itypes is None or self.otypes is None:
@@ -105,7 +106,8 @@ class Op:
             shapes = None
         run, pattern = _Application(node), connection_pattern and connection_pattern(node)
         inputs = _cut_where_unconnected(node.inputs, pattern)
-        results = callback(str(self), run, inputs, [y.type for y in node.outputs], run.gradient, shapes)
+        types = [y.type for y in node.outputs]
+        results = callback(str(self), run, inputs, types, run.gradient, shapes, self.has_effect)
         return _cut_where_unconnected(results, list(zip(*pattern)) if pattern else None)
 
     def _properties(self) -> dict[str, Any] | None:

@@ -16,7 +16,7 @@ from codegen.expr import Expr
 from codegen.fusion import fuse
 from codegen.inplace import reuse_storage
 from codegen.memory import plan_memory
-from codegen.printer import TYPEDEFS, Value, ctype
+from codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 from codegen.program import (
     CHUNK,
     NO_MEMORY,
@@ -28,6 +28,7 @@ from codegen.program import (
     Kernel,
     Let,
     Program,
+    Rendered,
     Repeat,
     Require,
     Step,
@@ -43,10 +44,10 @@ def _tile(nest: Nest, cpu: Cpu, fixed: Container[Buffer], before_loop: list[Kern
     body = flattened(nest.body)
     if nest.stages[0].kind == "product":
         early, kernels = tile_product(body, cpu, fixed)
-        before_loop += early
+        before_loop += [replace(kernel, nests=(nest,), role="packing") for kernel in early]
     else:
         kernels = tile_transposition(body, cpu) or tile_loops(body, cpu)
-    return [replace(kernel, origins=nest.origins) for kernel in kernels]
+    return [replace(kernel, nests=(nest,)) for kernel in kernels]
 
 
 def _schedule(flow: Dataflow, cpu: Cpu, fixed: Container[Buffer]) -> tuple[list[Kernel], Program]:
@@ -88,7 +89,7 @@ class _RoutinePrinter(VectorPrinter):
         super().__init__({}, cpu)
         self.program = program
         self.is_long, self.arenas, self.sites = is_long(program), 0, 0
-        self.kernels: dict[str, str] = {}  # from body to name, so that twins are compiled once
+        self.kernels = KernelTable()
         for position, extent in enumerate(program.extents):
             self.bind(extent, self.assign(E.INDEX, [f"extents[{position}]"]), 0)
 
@@ -132,7 +133,7 @@ class _RoutinePrinter(VectorPrinter):
             else:
                 unpack.append(f"{kind} *{name} = ({kind} *)args[{position}];")
                 words.append(f"(i64){self.name_of(parameter)}")
-        name = self.kernels.setdefault(printer.function("", unpack), f"kernel{len(self.kernels)}")
+        name = self.kernels.add(kernel, printer.function("void NAME(const i64 *args, i64 chunk)", unpack))
         args = f"(i64[]){{{', '.join(words) or 0}}}"
         if kernel.chunks is E.ONE:
             self.line(f"{{ {name}({args}, 0); }}")
@@ -187,16 +188,17 @@ class _RoutinePrinter(VectorPrinter):
             in_python = isinstance(step, Allocate | Invoke | Repeat) or (in_python and not isinstance(step, Kernel))
             self.forget_memory()
 
-    def source(self) -> str:
+    def rendered(self) -> Rendered:
         self.steps(self.program)
         assert not self.parameters, "the routine uses a value that nothing defines"
         self.line("return 0;")
         run = self.function("int run(Host *host, char *const *operands, const i64 *extents)")
-        declared = [f'__attribute__((noinline, visibility("hidden"))) Kernel {name};' for name in self.kernels.values()]
-        functions = [*(f"void {name}(const i64 *args, i64 chunk){body}" for body, name in self.kernels.items()), run]
+        declared = [f'__attribute__((noinline, visibility("hidden"))) Kernel {name};' for name in self.kernels.texts]
+        functions = [*self.kernels.texts.values(), run]
         helpers = "\n".join([*self.helpers.values(), *declared])
-        return "\n\n".join([TYPEDEFS, HOST_HEADER.read_text().strip(), helpers, *in_shares(functions)]) + "\n"
+        source = "\n\n".join([TYPEDEFS, HOST_HEADER.read_text().strip(), helpers, *in_shares(functions)])
+        return Rendered(source + "\n", self.kernels.launched)
 
 
-def render(program: Program, cpu: Cpu) -> str:
-    return _RoutinePrinter(program, cpu).source()
+def render(program: Program, cpu: Cpu) -> Rendered:
+    return _RoutinePrinter(program, cpu).rendered()

@@ -15,7 +15,7 @@ from codegen import expr as E
 from codegen.cuda.wide import widened
 from codegen.expr import Expr
 from codegen.memory import aligned
-from codegen.program import CHUNK, Call, Declare, For, If, Kernel, Let, Statement, Store, written
+from codegen.program import CHUNK, THREAD, Call, Declare, For, If, Kernel, Let, Statement, Store, written
 from codegen.stages import Buffer, Loop, Stage, leaves, map_stages, runs
 from codegen.tiling import (
     Body,
@@ -28,8 +28,6 @@ from codegen.tiling import (
     outer_loops,
 )
 from cuda_kernels import BLOCK
-
-THREAD = E.symbol("thread")  # within its block; CHUNK is the block
 
 MOST_BLOCKS = 1 << 20  # threads loop over what is left
 _MOST_BLOCKS_WITH_SCRATCH = 2048

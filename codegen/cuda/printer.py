@@ -37,6 +37,7 @@ def _cost(loop: For) -> int:
 class CudaPrinter(Printer):
     inline = "static __device__ __forceinline__"
     libm_prefix = ""
+    clock = inline + ' i64 nanoseconds() { i64 now; asm("mov.u64 %0, %%globaltimer;" : "=l"(now)); return now; }'
 
     def __init__(self, helpers: dict[str, str]) -> None:
         super().__init__(helpers)

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from codegen import expr as E
 from codegen.cuda.host import PythonFunction, runs_on_host
-from codegen.cuda.loops import MOST_BLOCKS, THREAD
+from codegen.cuda.loops import MOST_BLOCKS
 from codegen.cuda.printer import CudaPrinter
-from codegen.cuda.schedule import library_call, steady_symbols
+from codegen.cuda.schedule import library_call, schedule, steady_symbols
 from codegen.expr import Expr
-from codegen.printer import TYPEDEFS, Value, ctype
+from codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 from codegen.program import (
     CHUNK,
+    THREAD,
     Address,
     Allocate,
     Declare,
@@ -21,6 +22,7 @@ from codegen.program import (
     Kernel,
     Let,
     Program,
+    Rendered,
     Repeat,
     Require,
     Step,
@@ -31,12 +33,16 @@ from codegen.program import (
 from codegen.stages import Buffer, offset_of
 from cuda_kernels import BLOCK, skeleton
 
+__all__ = ["render", "schedule"]
+
 
 class _RoutinePrinter:
     def __init__(self, program: Program, arguments: int) -> None:
         self.program, self.arguments, self.steady = program, arguments, steady_symbols(program, set())
         self.helpers: dict[str, str] = {}
-        self.kernels: dict[str, str] = {}  # from text to name, so that twins are compiled once
+        self.kernels = KernelTable()
+        # Kernels that are being timed must not overlap.
+        self.is_timed = any(isinstance(step, Kernel) and step.role == "tally" for step in program.steps)
         self.stretches: list[str] = []
         self.variables: dict[Expr, str] = {}
         self.run = PythonFunction(self.variables.__getitem__)
@@ -80,6 +86,7 @@ class _RoutinePrinter:
     def _touching(self, kernel: Kernel, reads: Sequence[str], writes: Sequence[str]) -> str:
         scratch = [s.home.param for s in flat_statements(kernel.body) if isinstance(s, Declare) and s.home is not None]
         changed = [self._region(b) for b in (*written(kernel.body), *scratch) if b.role not in ("local", "shared")]
+        changed += ["clock"] * self.is_timed
         used = [region for region in map(self._region, buffers_of(kernel)) if region not in changed]
         return f"launcher.touching({(*reads, *used)}, {(*writes, *dict.fromkeys(changed))})"
 
@@ -110,8 +117,8 @@ class _RoutinePrinter:
                 unpack += [f"__builtin_assume(__isGlobal({name}));"] * isinstance(parameter, Buffer)
         # Asking for two blocks a multiprocessor allows 128 registers. Left to itself, ptxas spills to fit more.
         bounds = f"__launch_bounds__(BLOCK, {1 if kernel.needs_all_registers or kernel.chunks is E.ONE else 2})"
-        text = printer.function(f"{bounds} NAME({', '.join(formals)})", unpack)
-        return self.kernels.setdefault(text, f"kernel{len(self.kernels)}"), list(printer.parameters)
+        text = printer.function(f'extern "C" __global__ void {bounds} NAME({", ".join(formals)})', unpack)
+        return self.kernels.add(kernel, text), list(printer.parameters)
 
     def _launches(
         self, items: Sequence[Kernel | Repeat], body: PythonFunction, block: Expr, words: dict[Expr, int]
@@ -126,7 +133,8 @@ class _RoutinePrinter:
                 given = [x for x in call.arguments if isinstance(x, Address | Expr)]
                 numbers = [self._address(x.element) if isinstance(x, Address) else x for x in given]
                 body.line(self._touching(item, ["inbox"], ["cuBLAS workspace"]))
-                body.line(f"launcher.{call.function}({call.template[0]!r}, *{body.values(numbers)})")
+                body.line(text := f"launcher.{call.function}({call.template[0]!r}, *{body.values(numbers)})")
+                self.kernels.launched[item] = "cuBLAS", text
             else:
                 name, parameters = self._kernel(item)
                 numbers = []
@@ -228,7 +236,7 @@ class _RoutinePrinter:
             case Let(symbol, value):
                 self._define(symbol, self._stretch(value, is_last))
 
-    def sources(self) -> tuple[str, str]:
+    def rendered(self) -> Rendered:
         steps = self.program.steps
         last_work = max((n for n, step in enumerate(steps) if not isinstance(step, Let | Require)), default=-1)
         is_finished = False
@@ -240,17 +248,15 @@ class _RoutinePrinter:
         if not is_finished:
             self.run.line(self._stretch(is_last=True))
         self.run.line("return 0")
-        kernels = [f'extern "C" __global__ void {text.replace("NAME", name, 1)}' for text, name in self.kernels.items()]
         host = [
             f"BLOCK_WORDS = {self.block_words}",
             *self.stretches,
             self.run.text("run(session, operands, extents, counters)"),
         ]
-        return "\n\n".join(
-            [TYPEDEFS, skeleton("common"), skeleton("mail"), *self.helpers.values(), *kernels]
-        ) + "\n", "\n\n".join(host) + "\n"
+        module = [TYPEDEFS, skeleton("common"), skeleton("mail"), *self.helpers.values(), *self.kernels.texts.values()]
+        return Rendered("\n\n".join(module) + "\n", self.kernels.launched, "\n\n".join(host) + "\n")
 
 
-def render(program: Program, arguments: int) -> tuple[str, str]:
-    """The CUDA, and the Python that launches it. The first operands are the function's `arguments`."""
-    return _RoutinePrinter(program, arguments).sources()
+def render(program: Program, arguments: int) -> Rendered:
+    """The first operands are the function's `arguments`."""
+    return _RoutinePrinter(program, arguments).rendered()

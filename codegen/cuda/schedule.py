@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from codegen import expr as E
 from codegen.cuda.host import runs_on_host
-from codegen.cuda.loops import THREAD, tile_loops
+from codegen.cuda.loops import tile_loops
 from codegen.cuda.patterns import tile_pattern
 from codegen.cuda.products import GEMM, tile_product
 from codegen.cuda.tiles import MOST_MERGEABLE_BYTES
@@ -16,6 +16,7 @@ from codegen.fusion import Group, fuse
 from codegen.inplace import reuse_storage
 from codegen.memory import plan_memory
 from codegen.program import (
+    THREAD,
     Call,
     Dataflow,
     Declare,
@@ -35,7 +36,7 @@ from codegen.program import (
     flat_statements,
     written,
 )
-from codegen.stages import Buffer, Nest, Stage, flattened, offset_of
+from codegen.stages import Buffer, Nest, Stage, flattened, map_stages, nested, offset_of
 from cuda_kernels import BLOCK
 
 _MOST_MERGED = 12
@@ -124,7 +125,7 @@ def _steps(
             for kernel in _tile(step, steady, in_one_block or _is_tiny(step.stages, _TINY_NEST)):
                 if unread and any(buffer.role == "operand" for buffer in written(kernel.body)):
                     kernel = replace(kernel, body=[If(unread.condition, kernel.body)])
-                yield replace(kernel, origins=step.origins)
+                yield replace(kernel, nests=(step,))
             continue
         if unread:
             yield Let(number := E.symbol("failed", "int32"), unread.condition.args[0])
@@ -167,7 +168,7 @@ def _can_join(kernels: Sequence[Kernel]) -> bool:
 
 def _joined(kernels: Sequence[Kernel]) -> Kernel:
     body: list[Statement] = [s for kernel in kernels for s in (Call("sync_group", template=[BLOCK]), *kernel.body)]
-    return Kernel(body[1:], origins=frozenset().union(*(kernel.origins for kernel in kernels)))
+    return Kernel(body[1:], nests=tuple(dict.fromkeys(nest for kernel in kernels for nest in kernel.nests)))
 
 
 def _merged(steps: Iterable[Step]) -> Iterator[Step]:
@@ -184,6 +185,15 @@ def _merged(steps: Iterable[Step]) -> Iterator[Step]:
             yield step
 
 
+def _repeated(trip: Kernel, var: Expr, start: Expr, stop: Expr) -> Kernel:
+    def in_loop(nest: Nest) -> Nest:
+        body = map_stages(nest.body, lambda stage: stage.changed(lambda root: E.substitute(root, {var: start + var})))
+        return Nest(nested({var: stop - start}, *body))
+
+    body = [For(var, start, stop, [*trip.body, Call("sync_group", template=[BLOCK])])]
+    return replace(trip, body=body, nests=tuple(map(in_loop, trip.nests)))
+
+
 def _loop(loop: Repeat, arguments: int, steady: set[Expr]) -> Step:
     """A loop of tiny kernels runs inside one, where a trip costs a barrier and not a launch."""
     segments, is_one_sided = loop.body.segments, E.at_most(loop.count, E.ONE)
@@ -193,11 +203,10 @@ def _loop(loop: Repeat, arguments: int, steady: set[Expr]) -> Step:
         kernels = [step for step in program.steps if isinstance(step, Kernel) and _is_mergeable(step)]
         if 0 < len(kernels) == len(program.steps) and _can_join(kernels):
             trip, launch = _joined(kernels), E.symbol("launch")
-            body = [*trip.body, Call("sync_group", template=[BLOCK])]
             if E.at_most(loop.count, E.const(_MOST_TRIPS)):
-                return replace(trip, body=[For(loop.var, E.ZERO, loop.count, body)])
-            some = For(loop.var, launch * _MOST_TRIPS, E.minimum((launch + 1) * _MOST_TRIPS, loop.count), body)
-            program = plan_memory(replace(program, steps=[replace(trip, body=[some])]))
+                return _repeated(trip, loop.var, E.ZERO, loop.count)
+            some = _repeated(trip, loop.var, launch * _MOST_TRIPS, E.minimum((launch + 1) * _MOST_TRIPS, loop.count))
+            program = plan_memory(replace(program, steps=[some]))
             return replace(loop, var=launch, count=E.ceil_div(loop.count, _MOST_TRIPS), body=program)
     return replace(loop, body=schedule(loop.body, arguments, steady))
 

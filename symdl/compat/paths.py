@@ -2,17 +2,18 @@
 
 _TENSOR = "tensor compat.tensor_names"
 _GRAPH = "gof gof.graph errors compat.pickles"
-_COMPILE = "compile compat.modes compat.compile_names ."
+_COMPILE = "compile compile.modes compat.compile_names ."
 _GPU = "tensor.nnet.dnn compat.gpu_names"
 
 # Theano's modules: symdl's modules that hold their names. `a.{b,c}` is a.b and a.c, and `.` is the package itself.
 # A module also looks first in the one of its own name, if symdl has that.
 _TABLE = {
-    ".": ". gof compat.modes compat.core_names",
+    ".": ". gof compile.modes compat.core_names",
     "{configparser,configdefaults}": "configuration",
     "{gradient,ifelse,printing,sandbox,misc,tests}": "",
     "{updates,version} misc.safe_asarray": ". compat.core_names",
     "compile compile.{builders,function,function_module,io,mode,ops,pfunc,sharedvalue}": _COMPILE,
+    "compile.{debugmode,nanguardmode,profiling}": _COMPILE,
     "gof gof.{fg,graph,link,null_type,op,utils}": _GRAPH,
     "scan_module scan_module.{scan,scan_checkpoints,scan_utils,scan_views}": "control.scans gof.graph .",
     "tensor tensor.{basic,elemwise,opt,sharedvar,sort,subtensor,type,var}": _TENSOR,
@@ -54,9 +55,8 @@ _ON_GPU = "the ordinary operation with device=cuda: graphs are the same on every
 ALTERNATIVES = {
     name: advice
     for names, advice in {
-        "DebugMode debugmode": "mode='FAST_COMPILE', which runs each operation in NumPy",
-        "NanGuardMode nanguardmode MonitorMode monitormode": "theano.printing.Print, or T.isnan as an extra output",
-        "ProfileStats ProfileMode profiling": "cProfile or timeit: a function is one routine, with no parts to time",
+        "MonitorMode monitormode": "NanGuardMode, or theano.printing.Print",
+        "ProfileMode": "function(..., profile=True)",
         "COp OpenMPOp CLinker": "an Op with `perform`, or as_op",
         "numeric_grad": "theano.gradient.verify_grad",
         "cpu_contiguous": "the operand itself: symdl chooses every layout",
@@ -68,7 +68,7 @@ ALTERNATIVES = {
         "IncSubtensor AdvancedIncSubtensor AdvancedIncSubtensor1": "T.inc_subtensor or T.set_subtensor",
         "raw_random": "theano.tensor.shared_randomstreams.RandomStreams",
         "typed_list": "a Python list of variables",
-        "d3viz pydotprint": "theano.printing.debugprint",
+        "d3viz": "theano.explain",
         "pkl_utils": "pickle",
         "theano.scalar": "the same function in theano.tensor",
         "theano.compat": "the standard library, or six",

@@ -7,18 +7,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import symdl
 from symdl.compile.computation import Computation, In, Out
 from symdl.compile.interpreter import Interpreter, failure
-from symdl.compile.routine import Routine, Target
+from symdl.compile.modes import Mode
+from symdl.compile.routine import Instrument, Stopwatch, Target
 from symdl.compile.variants import Variant, generic
 from symdl.errors import brief, refusal
 from symdl.graph import Variable
 from symdl.shared_variables import SharedVariable, holding
+
+if TYPE_CHECKING:
+    from symdl.compile.generate import Generated
+    from symdl.inspecting.profiling import ProfileStats
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Function:
     """What `function` returns. Inputs with an update come last among the computation's outputs."""
 
     _run: Any
+    profile: ProfileStats | None = None
     trust_input = False  # may be set, but arguments are checked regardless
 
     def __init__(
@@ -56,6 +62,11 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<symdl function {self.name or ''}({', '.join(map(str, self.computation.inputs))})>"
+
+    def _repr_svg_(self) -> str | None:
+        from symdl.inspecting.drawing import notebook_svg
+
+        return notebook_svg(self)
 
     def _subject(self, position: int) -> str:
         name = self._parameters[position].name
@@ -117,20 +128,17 @@ class Function:
         """The shared variables that it reads or updates."""
         return list(self.computation.shared)
 
-    def _roots_as_run(self) -> Sequence[Variable]:
-        from symdl.compile.generate import optimized
-
-        return optimized(self.computation)[1]
-
     @cached_property
     def maker(self) -> SimpleNamespace:
         """Its `fgraph` is the optimized graph. Shared variables follow the inputs, and their updates the outputs."""
-        graph = symdl.gof.FunctionGraph(self.computation.leaves, self._roots_as_run())
-        return SimpleNamespace(fgraph=graph, inputs=list(self._parameters))
+        computation = self.computation
+        roots = computation.roots if computation.mode.name == "FAST_COMPILE" else computation.optimized.roots
+        graph = symdl.gof.FunctionGraph(computation.leaves, roots)
+        return SimpleNamespace(fgraph=graph, inputs=list(self._parameters), mode=computation.mode)
 
     def _arguments(self, keeps_updates: bool = True) -> dict[str, Any]:
         """What `function` needs to make this one again, as it now stands."""
-        computation, returns = self.computation, self._returns
+        computation, returns, mode = self.computation, self._returns, self.computation.mode
         count = len(computation.outputs) - len(self._stateful)
         kept = dict(zip(self._stateful, computation.outputs[count:])) if keeps_updates else {}
         outputs = [Out(y, on_device=n in returns.on_device) for n, y in enumerate(computation.outputs[:count])]
@@ -141,7 +149,7 @@ class Function:
             ],
             "outputs": self._in_form(outputs),
             "updates": dict(computation.updates) if keeps_updates else {},
-            "mode": "FAST_COMPILE" if isinstance(self, InterpretedFunction) else "FAST_RUN",
+            "mode": mode if mode.choices or type(mode) is not Mode else mode.name,
             "device": f"cuda{self._target}" if isinstance(self._target, int) else "cpu",
             "name": self.name,
         }
@@ -166,7 +174,7 @@ class Function:
             if not isinstance(new, SharedVariable) or new.type != old.type:
                 raise refusal(TypeError, f"{old} can be swapped only for a shared variable of its type, {old.type}")
         updates = [(swap.get(x, x), value) for x, value in arguments["updates"].items()]
-        return _remade(arguments | {"updates": updates, "givens": swap, "name": name or self.name})
+        return _remade(arguments | {"updates": updates, "givens": swap, "name": name or self.name, "profile": profile})
 
     def __copy__(self) -> Function:
         return self.copy()
@@ -181,31 +189,42 @@ class Function:
         ]
         return dict(zip(self.computation.leaves, values))
 
-    def _generate(self, variant: Variant, args: Sequence[Any]) -> Routine:
+    def _generate(
+        self,
+        variant: Variant,
+        args: Sequence[Any],
+        target: Target,
+        instrument: Instrument | None = None,
+        stopwatch: Stopwatch | None = None,
+    ) -> Generated:
         from codegen.builder import AlwaysFails
         from symdl.compile.generate import generate
 
         try:
-            return generate(self.computation, variant, self._target)
+            return generate(self.computation, variant, target, instrument, stopwatch)
         except AlwaysFails as doomed:
             check = self.computation.checks[doomed.status - 1]
             if len(args) < len(self._parameters):
                 raise refusal(check.error, "no arguments can pass this operation's checks", check.node.origin) from None
             raise failure(check, self._leaves(args)) from None
 
+    def _innermost(self, args: Sequence[Any]) -> tuple[Function, Sequence[Any]]:
+        """The function that does the work, and its arguments."""
+        return self, args
+
+    def _variant_for(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Function, Variant, Sequence[Any]]:
+        """The function that does the work, the variant that `source` shows, and the example arguments, if any."""
+        engine, values = self._innermost(self._bind(args, keywords) if args or keywords else ())
+        if not values:
+            return engine, [generic(engine.computation.leaves), *self._variants][-1], ()
+        shapes = tuple(value.shape for value in engine._leaves(values).values())
+        return engine, next((v for v in self._variants if v.extents(shapes) is not None), Variant(shapes)), values
+
     @brief
     def source(self, *args: Any, **keywords: Any) -> str:
         """The generated C or CUDA: for example arguments, or else of the newest routine, or else for any extents."""
-        if not args and not keywords and self._variants:
-            return list(self._variants.values())[-1]
-        if not args and not keywords:
-            return self._generate(generic(self.computation.leaves), ()).source
-        values = self._bind(args, keywords)
-        shapes = tuple(value.shape for value in self._leaves(values).values())
-        known = next(
-            (source for variant, source in self._variants.items() if variant.extents(shapes) is not None), None
-        )
-        return known or self._generate(Variant(shapes), values).source
+        engine, variant, values = self._variant_for(args, keywords)
+        return self._variants.get(variant) or engine._generate(variant, values, self._target).routine.source
 
 
 def _remade(arguments: dict[str, Any]) -> Function:
@@ -223,15 +242,15 @@ class InterpretedFunction(Function):
     def _prepare(self) -> None:
         self._interpreter = Interpreter(self.computation.roots, self.computation.checks)
 
-    def _roots_as_run(self) -> Sequence[Variable]:
-        return self.computation.roots
+    def _compute(self, leaves: dict[Variable, Any]) -> list[np.ndarray]:
+        return self._interpreter(leaves)
 
     def _run(self, *args: Any) -> Any:
         computation = self.computation
         with holding(x.cell for x in computation.shared):
             for x in computation.shared:
                 x.cell.on_host()
-            results = [np.array(value, order="C") for value in self._interpreter(self._leaves(args))]
+            results = [np.array(value, order="C") for value in self._compute(self._leaves(args))]
             for target, value in zip(computation.updates, results[len(computation.outputs) :]):
                 target.cell.array, target.cell.lent = value, None
         return results[0] if self._single else results[: len(computation.outputs)]

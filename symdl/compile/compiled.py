@@ -5,27 +5,46 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from codegen.cache import Cache, digest, source_digest
+from codegen.cache import Cache, Entry, digest, source_digest
 from codegen.program import FAILED_IN_LOOP
+from symdl.checks import label
 from symdl.compile.base import Function
-from symdl.compile.interpreter import Interpreter, failure
-from symdl.compile.routine import Routine
-from symdl.compile.variants import Strides, Variant, next_variant
+from symdl.compile.computation import Computation
+from symdl.compile.interpreter import Interpreter, Rehearsal, failure
+from symdl.compile.routine import Instrument, Routine, Stopwatch
+from symdl.compile.variants import Strides, Variant, next_variant, why_not
 from symdl.configuration import config
 from symdl.control.callbacks import call_python
 from symdl.errors import brief, refusal
 from symdl.graph import Constant
 
+if TYPE_CHECKING:
+    from symdl.compile.generate import Generated
+
 _PACKAGES = [Path(__file__).parents[2] / name for name in ("symdl", "codegen", "cuda_kernels")]
 
 
+class Compilation(NamedTuple):
+    """What an instrument is told of a new routine. `constants` are as it sees them, on the host or on a GPU."""
+
+    computation: Computation
+    variant: Variant
+    reason: str
+    seconds: dict[str, float]
+    generated: Generated
+    constants: Sequence[Any]
+
+
 class CompiledFunction(Function):
+    _instrument: Instrument | None = None
+
     def _prepare(self) -> None:
         self._cache = Cache(config.base_compiledir)
         self._compiling = threading.RLock()
@@ -37,7 +56,8 @@ class CompiledFunction(Function):
     def _build(self, source: str) -> bytes:
         raise NotImplementedError
 
-    def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> None:
+    def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> Sequence[Any]:
+        """Returns the constants where the routine finds them."""
         raise NotImplementedError
 
     def _strides(self, args: Sequence[Any]) -> Strides:
@@ -50,34 +70,54 @@ class CompiledFunction(Function):
         with self._compiling:
             if len(self._variants) > tried:
                 return
+            stopwatch, earlier = Stopwatch(), list(self._variants)
             leaves = self._leaves(args)  # this refuses a broadcastable axis that is not 1 long
-            if self._variants:  # a bad call must not use up a variant
+            if earlier:  # a bad call must not use up a variant
                 Interpreter([], self.computation.checks_on_shapes)(leaves)
-            variant = next_variant(list(self._variants), list(leaves), [value.shape for value in leaves.values()])
-            if not self._variants:
+            shapes = [value.shape for value in leaves.values()]
+            variant = next_variant(earlier, list(leaves), shapes)
+            if not earlier:
                 variant = replace(variant, strides=self._strides(args))
-            key = digest(
-                *map(source_digest, _PACKAGES), repr((self._toolchain(), variant)), self.computation.fingerprint
-            )
-            entry = self._cache.get(key)
-            if entry is None:
-                routine = self._generate(variant, args)
-                entry = self._cache.put(key, self._build(routine.source), routine)
+            entry, generated = self._entry(variant, args, stopwatch)
+            routine = generated.routine if generated else entry.notes
             given = {number: x.data for x, number in self.computation.nodes.items() if isinstance(x, Constant)}
-            constants = [given[item] if isinstance(item, int) else item for item in entry.notes.constants]
-            self._load(variant, entry.binary, entry.notes, constants)
-            self._variants[variant] = entry.notes.source
+            constants = [given[item] if isinstance(item, int) else item for item in routine.constants]
+            placed = self._load(variant, entry.binary, routine, constants)
+            stopwatch.lap("load")
+            self._variants[variant] = routine.source
+            if self._instrument and generated:
+                subjects = [*map(self._subject, range(len(args))), *map(label, self.computation.shared)]
+                reason = why_not(earlier[-1], subjects, shapes) if earlier else "the first call"
+                self._instrument.loaded(
+                    Compilation(self.computation, variant, reason, stopwatch.seconds, generated, placed)
+                )
+
+    def _entry(self, variant: Variant, args: Sequence[Any], stopwatch: Stopwatch) -> tuple[Entry, Generated | None]:
+        """Only its source tells what users' rules have made of a graph, and an instrument needs the program anyway."""
+        make = partial(self._generate, variant, args, self._target, self._instrument, stopwatch)
+        generated = make() if self._instrument or self.computation.optimizer.has_custom_rules else None
+        content = generated.routine.source if generated else self.computation.fingerprint
+        key = digest(*map(source_digest, _PACKAGES), repr((self._toolchain(), variant)), content)
+        if (entry := self._cache.get(key)) is None:
+            generated = generated or make()
+            entry = self._cache.put(key, self._build(generated.routine.source), generated.routine)
+            stopwatch.lap("compile")
+        return entry, generated
 
     def _call_python(self, function: int, words: Iterator[int], fetch: Callable[..., np.ndarray]) -> list[np.ndarray]:
         """Runs a callback on arrays that are each given as an address followed by extents."""
+        if function < 0 and self._instrument:
+            self._instrument.probed(~function, words, fetch)
+            return []
         op, node = list(self.computation.callbacks.items())[function]
         arrays = [fetch(next(words), tuple(islice(words, kind.ndim)), kind.dtype) for kind in op.takes]
-        return call_python(op, node.origin, arrays)
+        call = partial(call_python, op, node.origin, arrays)
+        return self._instrument.called_back(op, arrays, call) if self._instrument else call()
 
     @brief
     def _fail(self, status: int, args: Sequence[Any]) -> None:
         if status == FAILED_IN_LOOP:  # the interpreter finds the trip and the values
-            Interpreter(self.computation.roots, self.computation.checks)(self._leaves(args))
+            Rehearsal(self.computation.roots, self.computation.checks)(self._leaves(args))
             raise refusal(ValueError, "a check inside a loop failed, by so little that the interpreter passes it")
         if status < 0:
             raise refusal(MemoryError, "the arrays of this call are too large to allocate")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from symdl.compile.base import Function, Returns
 from symdl.compile.computation import Computation, In, as_pairs, report_unused_input
+from symdl.compile.wrapping import Wrapper
 from symdl.compound import Compound
 from symdl.errors import brief
 from symdl.graph import toposort
@@ -54,33 +55,29 @@ def report_unused(computation: Computation, inputs: Sequence[Any], action: str) 
 
 @dataclass(frozen=True)
 class CompoundReturns(Returns):
-    """With the symbolic `results`, kept ones included, and the class of function that computes their parts."""
+    """With the symbolic `results`, kept ones included."""
 
     results: Sequence[Any] = ()
-    engine: Callable[..., Function] = Function
 
 
-class CompoundFunction(Function):
+class CompoundFunction(Wrapper):
     """Takes its arguments apart for a function of tensors, and puts the results together."""
 
     _returns: CompoundReturns
 
-    def _prepare(self) -> None:
+    def _inner_parameters(self) -> list[In]:
         specs = [
-            [In(part, spec.name) for part in spec.variable.parts]
-            if isinstance(spec.variable, Compound)
-            else [replace(spec, value=None, update=None)]
-            for spec in self._parameters
+            [In(part, spec.name) for part in spec.variable.parts] if isinstance(spec.variable, Compound) else [spec]
+            for spec in super()._inner_parameters()
         ]
-        returns = Returns(on_device=self._returns.on_device)
-        self._of_tensors = self._returns.engine(self.computation, _flattened(specs), returns, self._target, self.name)
+        return _flattened(specs)
 
     @brief
     def _convert(self, position: int, value: Any) -> Any:
         spec = self._parameters[position]
         return spec.variable.type.filter(value, spec.strict, spec.allow_downcast, self._subject(position))
 
-    def _taken_apart(self, args: Sequence[Any]) -> list[Any]:
+    def _inner_arguments(self, args: Sequence[Any]) -> list[Any]:
         groups = [
             spec.variable.type.take_apart(value, spec.strict, spec.allow_downcast, self._subject(position))
             if isinstance(spec.variable, Compound)
@@ -89,14 +86,10 @@ class CompoundFunction(Function):
         ]
         return _flattened(groups)
 
-    def _run(self, *args: Any) -> Any:
+    def _results(self, args: Sequence[Any]) -> list[Any]:
         symbolic = self._returns.results
-        groups = _grouped(self._of_tensors(*self._taken_apart(args)), symbolic)
-        results = [x.type.put_together(own) if isinstance(x, Compound) else own[0] for x, own in zip(symbolic, groups)]
-        return results[0] if self._single else results
-
-    def _roots_as_run(self) -> Sequence[Any]:
-        return self._of_tensors._roots_as_run()
+        groups = _grouped(self._inner(*self._inner_arguments(args)), symbolic)
+        return [x.type.put_together(own) if isinstance(x, Compound) else own[0] for x, own in zip(symbolic, groups)]
 
     def _arguments(self, keeps_updates: bool = True) -> dict[str, Any]:
         inputs = _like([spec.variable for spec in self._parameters], self.computation.inputs)
@@ -104,8 +97,4 @@ class CompoundFunction(Function):
         vars(whole).update(vars(self))
         outputs = _like(self._returns.results, self.computation.outputs)
         whole.computation = replace(self.computation, inputs=inputs, outputs=outputs)
-        return whole._arguments(keeps_updates) | {"mode": self._of_tensors._arguments()["mode"]}
-
-    @brief
-    def source(self, *args: Any, **keywords: Any) -> str:
-        return self._of_tensors.source(*self._taken_apart(self._bind(args, keywords) if args or keywords else ()))
+        return whole._arguments(keeps_updates)

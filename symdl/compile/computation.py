@@ -12,12 +12,14 @@ import numpy as np
 
 from codegen.cache import digest
 from symdl.checks import Check, collect_checks, label
+from symdl.compile.modes import Mode
 from symdl.control.branches import made_lazy
 from symdl.errors import MissingInputError, NullTypeGradError, UnusedInputError, refusal
 from symdl.gradient_rules import NullType
 from symdl.graph import Constant, Variable, mentioned, replace, toposort
 from symdl.primitives import Callback, Loop
 from symdl.rewrite import spell_out
+from symdl.rewrite.optimizer import Optimized, Optimizer
 from symdl.shapes import needing_no_tensor
 from symdl.shared_variables import SharedVariable
 from symdl.tensor import as_tensor_variable, patternbroadcast
@@ -61,6 +63,17 @@ class Out:
     on_device: bool = False
 
 
+def numbered(roots: Sequence[Variable]) -> dict[Variable, int]:
+    numbers: dict[Variable, int] = {}
+    pending = [roots]
+    for ends in pending:
+        for node in toposort(ends, numbers):
+            numbers[node] = len(numbers)
+            if isinstance(node.op, Loop):
+                pending.append([*node.op.body.parameters, *node.op.body.results])
+    return numbers
+
+
 @dataclass(frozen=True, eq=False)
 class Computation:
     """Outputs, and new values for some shared variables, in terms of inputs and shared variables."""
@@ -69,6 +82,8 @@ class Computation:
     shared: Sequence[SharedVariable]
     outputs: Sequence[Variable]
     updates: Mapping[SharedVariable, Variable]
+    mode: Mode
+    optimizer: Optimizer
 
     @property
     def leaves(self) -> list[Variable]:
@@ -83,6 +98,10 @@ class Computation:
         return collect_checks(self.roots)
 
     @cached_property
+    def optimized(self) -> Optimized:
+        return self.optimizer([check.condition for check in self.checks], self.roots)
+
+    @cached_property
     def checks_on_shapes(self) -> list[Check]:
         """Those that need no tensor's data, and so are quick to interpret."""
         conditions = spell_out([check.condition for check in self.checks])
@@ -92,25 +111,20 @@ class Computation:
     @cached_property
     def nodes(self) -> dict[Variable, int]:
         """Every variable with a number, the leaves first, and those in the bodies of loops included."""
-        numbers: dict[Variable, int] = {}
-        pending = [[*self.leaves, *self.roots]]
-        for roots in pending:
-            for node in toposort(roots, numbers):
-                numbers[node] = len(numbers)
-                if isinstance(node.op, Loop):
-                    pending.append([*node.op.body.parameters, *node.op.body.results])
-        return numbers
+        return numbered([*self.leaves, *self.roots])
 
     @cached_property
     def callbacks(self) -> dict[Callback, Variable]:
         """Each with a node that uses it."""
-        return {node.op: node for node in self.nodes if isinstance(node.op, Callback)}
+        brought_in = [*self.optimized.conditions, *self.optimized.roots] if self.optimizer.has_custom_rules else []
+        return {node.op: node for node in (*numbered(brought_in), *self.nodes) if isinstance(node.op, Callback)}
 
     @cached_property
     def fingerprint(self) -> str:
         """The same for two computations that differ only in names, source lines and Python callbacks."""
         number = self.nodes
         lines = [repr((len(self.inputs), [number[x] for x in (*self.updates, *self.roots)], len(self.updates)))]
+        lines += [*(rule.name for rule in self.optimizer.rules), *self.optimizer.passes]
         for node in number:
             op: object = node.op
             if isinstance(node.op, Loop):
@@ -200,6 +214,7 @@ def build_computation(
     givens: Any,
     no_default_updates: bool | Sequence[Variable],
     on_unused_input: str,
+    mode: Mode,
 ) -> Computation:
     _check_inputs(inputs)
     if not isinstance(no_default_updates, bool | list | tuple | set):
@@ -238,4 +253,5 @@ def build_computation(
     clones: dict[Variable, Variable] = {x: owner for x, owner in owners.items() if x is not owner}
     roots = made_lazy(replace(roots, clones) if clones else roots)
     shared = list(dict.fromkeys(owners.values()))
-    return Computation(arguments, shared, roots[: len(outputs)], dict(zip(targets, roots[len(outputs) :])))
+    updates = dict(zip(targets, roots[len(outputs) :]))
+    return Computation(arguments, shared, roots[: len(outputs)], updates, mode, Optimizer.chosen(mode.choices))

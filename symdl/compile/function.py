@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import string
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from codegen.cpu.target import INSTRUCTION_SETS, Cpu, available_threads, supported_instruction_sets
@@ -14,10 +14,12 @@ from codegen.cpu.toolchain import CompilerError
 from symdl.compile.base import Function, InterpretedFunction, Returns
 from symdl.compile.compounds import CompoundFunction, CompoundReturns, report_unused, tensor_pairs, tensors_of
 from symdl.compile.computation import In, Out, as_type_of, build_computation
+from symdl.compile.modes import Mode, get_mode
 from symdl.compile.native import native_function_class
 from symdl.compile.routine import Target
+from symdl.compile.wrapping import Engine
 from symdl.compound import Compound
-from symdl.configuration import config, parse_device, parse_mode
+from symdl.configuration import config, parse_device
 from symdl.errors import brief, refusal
 
 
@@ -26,18 +28,35 @@ def _fastest_class(compiler: str) -> type[Function]:
     try:
         return native_function_class(compiler)
     except CompilerError as error:
-        warnings.warn(f"symdl is running on its slow NumPy interpreter: {error}", RuntimeWarning, stacklevel=5)
+        warnings.warn(f"symdl is running on its slow NumPy interpreter: {error}", RuntimeWarning, stacklevel=6)
         return InterpretedFunction
 
 
-def _function_class(mode: str, target: Target) -> type[Function]:
-    if mode == "FAST_COMPILE":
+def _function_class(mode: Mode, target: Target) -> type[Function]:
+    if mode.name == "FAST_COMPILE":
         return InterpretedFunction
+    if mode.name == "NanGuardMode":
+        from symdl.inspecting.nan_guard import GuardedFunction
+
+        return GuardedFunction
     if isinstance(target, Cpu):
         return _fastest_class(config.cc)
     from symdl.compile.gpu import GpuFunction
 
     return GpuFunction
+
+
+def _engine(mode: Mode, target: Target, profile: Any) -> Engine:
+    engine: Engine = _function_class(mode, target)
+    if mode.name == "DebugMode":
+        from symdl.inspecting.debugging import VerifiedFunction
+
+        engine = partial(VerifiedFunction, engine)
+    if config.profile if profile is None else profile:
+        from symdl.inspecting.profiling import ProfiledFunction
+
+        engine = partial(ProfiledFunction, profile, engine)
+    return engine
 
 
 def configured_cpu() -> Cpu:
@@ -49,11 +68,12 @@ def configured_cpu() -> Cpu:
     )
 
 
-def _setting(name: str, given: Any, parse: Callable[[Any], str]) -> str:
+def _target(given: Any) -> Target:
     try:
-        return parse(getattr(config, name) if given is None else given)
+        device = parse_device(config.device if given is None else given)
     except ValueError as error:
-        raise refusal(ValueError, f"the {name} cannot be {given!r}: {error}") from None
+        raise refusal(ValueError, f"the device cannot be {given!r}: {error}") from None
+    return configured_cpu() if device == "cpu" else int(device.lstrip(string.ascii_letters) or 0)
 
 
 def _parameter(given: Any, allow_downcast: bool | None) -> In:
@@ -84,7 +104,7 @@ def _listed(outputs: Any) -> tuple[list[Any], Returns]:
 def function(
     inputs: Any,
     outputs: Any = None,
-    mode: str | None = None,
+    mode: Any = None,
     updates: Any = None,
     givens: Any = None,
     no_default_updates: Any = False,
@@ -100,13 +120,13 @@ def function(
 
     `outputs` is a variable, a list or a dict, and the results have the same form. `givens` replace
     variables of the graph. The mode 'FAST_RUN' compiles on the first call; 'FAST_COMPILE' interprets,
-    always on the CPU. `device` is 'cpu', 'cuda' or 'cuda<number>'. Both default to `config`.
+    always on the CPU. `device` is 'cpu', 'cuda' or 'cuda<number>'. These and `profile` default to `config`.
     """
     if not isinstance(inputs, list | tuple):
         raise refusal(TypeError, "the inputs must be in a list, even if there is only one")
     if on_unused_input not in (None, "raise", "warn", "ignore"):
         raise refusal(ValueError, f"on_unused_input must be 'raise', 'warn' or 'ignore', not {on_unused_input!r}")
-    mode, device = _setting("mode", mode, parse_mode), _setting("device", device, parse_device)
+    mode, target = get_mode(mode), _target(device)
     parameters = [_parameter(given, allow_input_downcast) for given in inputs]
     listed, returns = _listed(outputs)
     results = [item.variable if isinstance(item, Out) else item for item in listed]
@@ -120,14 +140,14 @@ def function(
         tensor_pairs(givens, "givens"),
         tensors_of(no_default_updates) if isinstance(no_default_updates, list) else no_default_updates or False,
         "ignore" if has_compounds else on_unused_input,
+        mode,
     )
     on_device = frozenset(n for n, item in enumerate(listed) if isinstance(item, Out) and item.on_device)
-    target = configured_cpu() if device == "cpu" else int(device.lstrip(string.ascii_letters) or 0)
-    engine = _function_class(mode, target)
+    engine = _engine(mode, target, profile)
     if not has_compounds:
         return engine(computation, parameters, replace(returns, on_device=on_device), target, name)
     report_unused(computation, variables, on_unused_input)
     if any(isinstance(results[n], Compound) for n in on_device):
         raise refusal(TypeError, "only a tensor can be left on the device")
-    returns = CompoundReturns(returns.single, returns.keys, on_device, results, engine)
-    return CompoundFunction(computation, parameters, returns, target, name)
+    returns = CompoundReturns(returns.single, returns.keys, on_device, results)
+    return CompoundFunction(engine, computation, parameters, returns, target, name)

@@ -3,80 +3,77 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from codegen.builder import AlwaysFails
 from codegen.cpu import routine as cpu
 from codegen.cpu.target import Cpu
 from codegen.loop_motion import move_out_of_loops
 from codegen.narrowing import narrow
-from codegen.program import Dataflow, Program
+from codegen.program import Program, Rendered
 from symdl.compile.computation import Computation
-from symdl.compile.routine import Routine, Target
+from symdl.compile.routine import Instrument, Routine, Stopwatch, Target
 from symdl.compile.scopes import FunctionScope
 from symdl.compile.variants import Variant
 from symdl.graph import Variable
-from symdl.rewrite import optimize, spell_out
 
-_GENERATING = threading.Lock()  # expressions are interned in one table
-
-
-def optimized(computation: Computation) -> tuple[Sequence[Variable], Sequence[Variable]]:
-    """The conditions of the computation's checks, and its roots."""
-    count = len(computation.checks)
-    roots = optimize([*(check.condition for check in computation.checks), *computation.roots])
-    return roots[:count], roots[count:]
+GENERATING = threading.RLock()  # expressions are interned in one table
 
 
-def _lowered(
-    computation: Computation,
-    variant: Variant,
-    target: Target,
-    conditions: Sequence[Variable],
-    roots: Sequence[Variable],
-) -> FunctionScope:
-    lowering = FunctionScope(computation, variant, on_gpu=not isinstance(target, Cpu))
+class Generated(NamedTuple):
+    routine: Routine
+    program: Program  # without what an instrument has added
+    rendered: Rendered
+    operands: list[Variable]
+    stored: set[Variable]  # what lowering did not inline
+
+
+def _lowered(computation: Computation, variant: Variant, on_gpu: bool, tracks_places: bool) -> FunctionScope:
+    lowering = FunctionScope(computation, variant, on_gpu, tracks_places)
     try:
-        lowering.run(conditions, roots)
+        lowering.run()
     except AlwaysFails:
         if not variant.guesses:
             raise
-        return _lowered(
-            computation, replace(variant, guesses=False), target, conditions, roots
-        )  # a guess may be to blame
+        return _lowered(computation, replace(variant, guesses=False), on_gpu, tracks_places)  # a guess may be to blame
     return lowering
 
 
-def scheduled(computation: Computation, variant: Variant, target: Target) -> tuple[FunctionScope, Dataflow, Program]:
-    conditions, roots = optimized(computation)
-    plain = spell_out([*conditions, *roots])
-    with _GENERATING:
-        lowering = _lowered(computation, variant, target, plain[: len(conditions)], plain[len(conditions) :])
-        flow = narrow(move_out_of_loops(lowering.builder.finish()))
-        if isinstance(target, Cpu):
-            return lowering, flow, cpu.schedule(flow, target)
-        from codegen.cuda.schedule import schedule
-
-        return lowering, flow, schedule(flow, len(computation.inputs))
-
-
-def generate(computation: Computation, variant: Variant, target: Target) -> Routine:
-    lowering, flow, program = scheduled(computation, variant, target)
-    with _GENERATING:
-        if isinstance(target, Cpu):
-            source, launcher, is_long = cpu.render(program, target), "", cpu.is_long(program)
-        else:
-            from codegen.cuda.routine import render
-
-            (source, launcher), is_long = render(program, len(computation.inputs)), True
-    cell = {x: n for n, x in enumerate(computation.leaves[len(computation.inputs) :])}
+def generate(
+    computation: Computation,
+    variant: Variant,
+    target: Target,
+    instrument: Instrument | None = None,
+    stopwatch: Stopwatch | None = None,
+) -> Generated:
+    lap, arguments, on_gpu = (stopwatch or Stopwatch()).lap, len(computation.inputs), not isinstance(target, Cpu)
+    if on_gpu:
+        from codegen.cuda import routine as cuda
+    lap("prepare")
+    computation.optimized  # noqa: B018
+    lap("rewrite")
+    with GENERATING:
+        lowering = _lowered(computation, variant, on_gpu, bool(instrument and instrument.tracks_places))
+        flow, operands = lowering.builder.finish(), [*computation.leaves, *lowering.constants]
+        lap("lower")
+        flow = narrow(move_out_of_loops(flow) if "loop_motion" in computation.optimizer.passes else flow)
+        lap("move")
+        program = cpu.schedule(flow, target) if isinstance(target, Cpu) else cuda.schedule(flow, arguments)
+        lap("fuse and tile")
+        watched, tables = instrument.added_to(program, len(operands), on_gpu) if instrument else (program, [])
+        rendered = cpu.render(watched, target) if isinstance(target, Cpu) else cuda.render(watched, arguments)
+        is_long = on_gpu or cpu.is_long(watched)
+        lap("render")
+    cell = {x: n for n, x in enumerate(computation.leaves[arguments:])}
     homes = [-1] * len(computation.outputs) + [cell[x] for x in lowering.replaced]
-    return Routine(
-        source,
-        constants=[computation.nodes.get(x, x.data) for x in lowering.constants],
+    routine = Routine(
+        rendered.source,
+        constants=[*(computation.nodes.get(x, x.data) for x in lowering.constants), *tables],
         results=[(buffer.dtype, len(shape), home) for (buffer, shape), home in zip(flow.results.items(), homes)],
-        written=[operand.position - len(computation.inputs) for operand in flow.updates],
+        written=[operand.position - arguments for operand in flow.updates],
         is_long=is_long,
-        launcher=launcher,
+        launcher=rendered.launcher,
     )
+    stored = {origin[-1] for origin in lowering.builder.stored if isinstance(origin, tuple)}
+    return Generated(routine, program, rendered, operands, stored)

@@ -50,7 +50,7 @@ class GpuFunction(CompiledFunction):
     def _build(self, source: str) -> bytes:
         return compile_cubin(source, self._device.architecture)[0]
 
-    def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> None:
+    def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> Sequence[Any]:
         with self._device as device:
             wanted = [
                 (dtype, home >= 0 or n in self._returns.on_device) for n, (dtype, _, home) in enumerate(routine.results)
@@ -62,6 +62,7 @@ class GpuFunction(CompiledFunction):
             if self._direct and not self.computation.callbacks:
                 count = len(self.computation.outputs)
                 self._quick = list(takewhile(lambda loaded: len(loaded.routine.results) == count, self._loaded))
+        return self._loaded[-1].constants
 
     @brief
     def _convert(self, position: int, value: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codegen import expr as E
-from codegen.builder import Builder, Tensor
+from codegen.builder import Builder, Source, Tensor
 from codegen.expr import Expr
 from codegen.layouts import laid_out
 from codegen.program import WRONG_GUESS
@@ -78,6 +78,9 @@ class Lowering:
     def _leaf(self, x: Variable) -> Tensor:
         raise NotImplementedError
 
+    def _source(self, node: Variable) -> Source:
+        raise NotImplementedError
+
     def _canonical(self, shape: Sequence[Expr]) -> tuple[Expr, ...]:
         return tuple(map(self.builder.canonical, shape))
 
@@ -91,19 +94,14 @@ class Lowering:
 
     def _settled(self, node: Variable, tensor: Tensor) -> Tensor:
         """Gives a value memory, or a name, where that beats computing it wherever it is used."""
-        value = tensor.value
+        value, tensor = tensor.value, Tensor(tensor.shape, tensor.value, self._source(node))
         if not node.ndim and not E.is_float(node.dtype) and not loads([value]):
             if value.dtype == E.INDEX:
-                return Tensor((), self.builder.as_extent(value))
-            return tensor if value.cost <= _MOST_INLINED_COST else Tensor((), self.builder.name(value))
-        if value.cost > 1:
-            origins = [self.tensors[x].origins for x in node.inputs if x in self.tensors]
-            tensor = replace(tensor, origins=frozenset({node.origin}).union(*origins))
-        if value.cost > _MOST_INLINED_COST or (
-            self.uses[node] > 1
-            and isinstance(node.op, P.Map | P.Gather | P.Contract | P.Scatter)
-            and not _is_cheap(tensor)
-        ):
+                return replace(tensor, value=self.builder.as_extent(value))
+            return tensor if value.cost <= _MOST_INLINED_COST else replace(tensor, value=self.builder.name(value))
+        is_work = isinstance(node.op, P.Map | P.Gather | P.Contract | P.Scatter)
+        is_shared = is_work and self.uses[node] > 1 and not _is_cheap(tensor)
+        if value.cost > _MOST_INLINED_COST or is_shared or (is_work and not self.builder.may_fuse):
             return self.builder.computed_once(tensor)
         return tensor
 
@@ -126,7 +124,7 @@ class Lowering:
         innermost: int | None = None,
     ) -> Tensor:
         out = self.builder.temporary(node.dtype, shape, over.turned_axis if innermost is None else innermost)
-        over = replace(over, origins=over.origins | {node.origin})
+        over = replace(over, source=self._source(node))
         return self.builder.add(kind, whole(out), over, combine=combine, reduced=frozenset(map(axis, summed)))
 
     def _lower(self, node: Variable) -> Tensor:
@@ -139,8 +137,7 @@ class Lowering:
             case P.Gather(selection):
                 return self._gather(first, selection, rest)
             case P.Scatter(selection, adds):
-                x, values = self._current(first), self._current(rest[0])
-                return self._as_concat(node, selection) or self._scatter(x, values, selection, rest[1:], adds)
+                return self._as_concat(node, selection) or self._scatter(node, selection, adds)
             case P.Concat(n):
                 return self._concat([self._current(part) for part in node.inputs], n)
             case P.Iota():
@@ -332,10 +329,9 @@ class Lowering:
         value = values.at(place)
         return Tensor(x.shape, E.select(hit, x.value + value if adds else value, x.value))
 
-    def _scatter(
-        self, x: Tensor, values: Tensor, selection: P.Selection, parameters: Sequence[Variable], adds: bool
-    ) -> Tensor:
-        shape, index = self._select(x.shape, selection, parameters)
+    def _scatter(self, node: Variable, selection: P.Selection, adds: bool) -> Tensor:
+        x, values = map(self._current, node.inputs[:2])
+        shape, index = self._select(x.shape, selection, node.inputs[2:])
         own = [i for i in axes(shape) if i is not E.ZERO]
         if x.value.op == "const" and all(
             i in index and x.shape[index.index(i)] is shape[axes(shape).index(i)] for i in own
@@ -358,6 +354,7 @@ class Lowering:
         if any(load.param is base for load in loads([values.value])):
             values = Tensor(shape, whole(self.builder.copy(values)))  # or the base could not be overwritten
         out = self.builder.temporary(base.dtype, x.shape, turned)
+        values = replace(values, source=self._source(node))
         return self.builder.add("write", out[index], values, combine="add" if adds else None, base=base)
 
     def _concat(self, parts: Sequence[Tensor], joined: int) -> Tensor:

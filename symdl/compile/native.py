@@ -20,6 +20,7 @@ from symdl.compile.compiled import CompiledFunction
 from symdl.compile.routine import Routine
 from symdl.compile.variants import Strides, Variant
 from symdl.configuration import config
+from symdl.errors import brief
 from symdl.shared_variables import HOLDERS, Cell, in_lock_order
 
 _STRICT, _DOWNCAST, _ANY_PYTHON_FLOAT = 1, 2, 4  # as in runtime.c
@@ -72,7 +73,7 @@ class NativeFunction(CompiledFunction):
             if all(step >= 0 and step % x.itemsize == 0 for step in x.strides)
         )
 
-    def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> None:
+    def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> Sequence[Any]:
         self._add_variant(
             os.fsencode(binary),
             _table(n for shape in variant.shapes for n in shape),
@@ -86,7 +87,9 @@ class NativeFunction(CompiledFunction):
             tuple(constants),
             routine.is_long,
         )
+        return constants
 
+    @brief
     def _invoke(self, provided: dict[int, object], site: int, function: int, address: int) -> None:
         """Runs a callback, whose arguments are described at `address`. Its results are described after them."""
         words, places = ctypes.cast(address, ctypes.POINTER(ctypes.c_int64)), itertools.count()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from codegen import expr as E
-from codegen.builder import AlwaysFails, Builder, Tensor
+from codegen.builder import AlwaysFails, Builder, Source, Tensor
 from codegen.expr import Expr
 from codegen.program import FAILED_IN_LOOP, Require
 from codegen.stages import Buffer, axes, whole
@@ -45,8 +46,9 @@ def _row(buffer: Buffer, number: Expr) -> Tensor:
 class Scope(Lowering):
     function: FunctionScope
 
-    def __init__(self, builder: Builder, guesses: bool) -> None:
+    def __init__(self, builder: Builder, guesses: bool, loops: dict[Variable, Expr]) -> None:
         super().__init__(builder, guesses)
+        self.loops = loops  # those around it, each with the number of its trip
         self.wanted: dict[Variable, set[int]] = defaultdict(set)
         self.several: dict[Variable, dict[int, Tensor]] = {}
 
@@ -69,10 +71,14 @@ class Scope(Lowering):
             (self.builder.check if check.on_data else self.builder.require)(self._tensor(condition).value, status)
         return [self._tensor(root) for root in roots]
 
+    def _source(self, node: Variable) -> Source:
+        return Source((*self.loops, node), tuple(self.loops.values()) if self.function.tracks_places else None)
+
     def _tensor(self, root: Variable) -> Tensor:
         for node in toposort([root], self.tensors):
+            self.builder.serving = (*self.loops, node)
             if isinstance(node.op, P.Item):
-                self.tensors[node] = self.several[node.inputs[0]][node.op.index]
+                self.tensors[node] = replace(self.several[node.inputs[0]][node.op.index], source=self._source(node))
             elif isinstance(node.op, P.Loop | P.Callback):
                 if node not in self.several:
                     self.several[node] = (
@@ -131,7 +137,7 @@ class Scope(Lowering):
         given |= dict(zip(old, starts)) | {old[n]: _row(buffer, trip) for n, buffer in states.items()}
         given |= {old[n]: Tensor(shapes[n], whole(buffer)) for n, buffer in carried.items()}
 
-        inner = Scope(Builder(builder), guesses=False)
+        inner = Scope(Builder(builder), guesses=False, loops=self.loops | {node: trip})
         inner.function, inner.tensors, stop = self.function, given, None
         inner.builder.changing.update(states.values(), carried.values())
         try:
@@ -163,9 +169,10 @@ class Scope(Lowering):
 
 
 class FunctionScope(Scope):
-    def __init__(self, computation: Computation, variant: Variant, on_gpu: bool) -> None:
-        super().__init__(Builder(has_vectors=not on_gpu), variant.guesses)
-        self.function, self.computation = self, computation
+    def __init__(self, computation: Computation, variant: Variant, on_gpu: bool, tracks_places: bool) -> None:
+        builder = Builder(has_vectors=not on_gpu, may_fuse="fusion" in computation.optimizer.passes)
+        super().__init__(builder, variant.guesses, loops={})
+        self.function, self.computation, self.tracks_places = self, computation, tracks_places
         symbols = [self.builder.extent(hint) for hint in variant.hints]
         self.leaf_shapes: dict[Variable, Sequence[Expr]] = {
             leaf: [E.const(n) if n >= 0 else symbols[~n] for n in shape]
@@ -176,10 +183,10 @@ class FunctionScope(Scope):
         self.constants: list[Constant] = []
         self.replaced: list[Variable] = []  # shared variables whose new value is a result, as its shape may differ
 
-    def run(self, conditions: Sequence[Variable], roots: Sequence[Variable]) -> None:
-        """`conditions` and `roots` are the optimized forms of the computation's."""
-        computation, builder = self.computation, self.builder
-        results = self.lower(((n, *pair) for n, pair in enumerate(zip(computation.checks, conditions), 1)), roots)
+    def run(self) -> None:
+        computation, builder, optimized = self.computation, self.builder, self.computation.optimized
+        checks = ((n, *pair) for n, pair in enumerate(zip(computation.checks, optimized.conditions), 1))
+        results = self.lower(checks, optimized.plain_roots)
         for tensor in results[: len(computation.outputs)]:
             builder.result(tensor)
         for target, tensor in zip(computation.updates, results[len(computation.outputs) :]):

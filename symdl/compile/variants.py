@@ -34,6 +34,17 @@ class Variant:
         return list(symbols.values()) if fits else None
 
 
+def why_not(variant: Variant, subjects: Sequence[str], shapes: Shapes) -> str:
+    """Why a routine has declined a call. `subjects` name the inputs and shared variables."""
+    for end, (subject, own, given) in enumerate(zip(subjects, variant.shapes, shapes), 1):
+        if variant.extents(shapes[:end]) is None:
+            taken = ", ".join(str(n) if n >= 0 else f"n{~n}" for n in own) + "," * (len(own) == 1)
+            return f"{subject} has shape {given}, and the last routine takes ({taken})"
+    if variant.strides:
+        return f"{subjects[variant.strides[0][0]]} has other strides than in the first call, or a slice was clipped"
+    return "a slice reached beyond its axis, and the last routine supposes that none does"
+
+
 def _hint(*extents: int) -> int:
     """A power of two, so that similar calls share a cache entry, and large enough to be worth vectors."""
     return 1 << (max(*extents, 2) - 1).bit_length()

@@ -23,6 +23,7 @@ def callback(
     types: Sequence[TensorType],
     gradient: Gradient | None = None,
     shapes: Sequence[Sequence[Any] | None] | None = None,
+    has_effect: bool = False,
 ) -> list[Variable]:
     """The results of a pure `function`, which gets copies of its inputs as arrays and returns a sequence.
 
@@ -30,7 +31,8 @@ def callback(
     the cost does not depend on has None. `shapes` lets later code know the results' extents beforehand.
     """
     variables = [as_tensor_variable(x) for x in inputs]
-    results = items(Callback(name, function, tuple(x.type for x in variables), tuple(types), gradient)(*variables))
+    op = Callback(name, function, tuple(x.type for x in variables), tuple(types), gradient, has_effect)
+    results = items(op(*variables))
     return [
         x if shape is None or not x.ndim else patternbroadcast(reshape(x, tuple(shape)), x.broadcastable)
         for x, shape in zip(results, shapes or [None] * len(results))

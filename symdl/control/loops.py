@@ -67,11 +67,12 @@ def _row_extents(
 def _kept_inside(
     order: Sequence[Variable], results: Sequence[Variable], varying: set[Variable], since: int
 ) -> set[Variable]:
-    """What could be computed before the loop but must not: constant tensors, and what one side of a choice needs."""
+    """What could be computed before the loop but must not: constants, effects, and what one side of a choice needs."""
     from symdl.control.branches import eager_part
 
     built = [x for x in order if x.op is not None and x.made_at > since]
     kept = {x for x in built if isinstance(x.op, P.Broadcast | P.DimShuffle) and constant_value(x) is not None}
+    kept.update(x for x in built if isinstance(x.op, P.Callback) and x.op.has_effect)
     if any(isinstance(x.op, P.IfElse) for x in varying):
         kept |= set(built) - set(toposort(eager_part(results) - varying))
     # The mask that gives an unselected side of a switch exactly zero gradient does not leave the loop.

@@ -10,6 +10,7 @@ from typing import Any
 
 from symdl import tensor as T
 from symdl.checks import label
+from symdl.configuration import config
 from symdl.control.loops import Carry, loop, row_of
 from symdl.errors import MissingInputError, brief, refusal
 from symdl.graph import Variable, now, replace, toposort
@@ -167,6 +168,13 @@ def _with_default_updates(
                 raise refusal(MissingInputError, f"with strict=True, {label(x)} must be among the non_sequences")
 
 
+def _lend_test_values(pairs: Sequence[tuple[Variable, Variable]]) -> None:
+    from symdl.trial_values import lend_test_value  # which needs the interpreter, and so these loops
+
+    for placeholder, source in pairs:
+        lend_test_value(placeholder, source)
+
+
 @brief
 def scan(
     fn: Callable[..., Any],
@@ -197,6 +205,8 @@ def scan(
     while True:  # traced again if an initial state turns out to be narrower than what the step returns
         states = _states(outputs_info, dtypes)
         earlier = [pairs[tap][0] for pairs, taps in states for tap in taps]
+        if config.compute_test_value != "off":
+            _lend_test_values([*rows.items(), *(pair for pairs, _ in states for pair in pairs)])
         outputs, updates, stop = _taken_apart(fn(*rows, *earlier, *fixed))
         if states and len(states) != len(outputs):
             raise refusal(

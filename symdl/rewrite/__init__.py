@@ -7,20 +7,24 @@ from collections.abc import Iterable, Sequence
 from symdl.graph import Variable, toposort
 from symdl.primitives import Map
 from symdl.rewrite import algebra, composites, stability, structure  # noqa: F401  (they register their rules)
-from symdl.rewrite.engine import Rewriter
+from symdl.rewrite.custom import add_node_rule, add_rule, remove_rule
+from symdl.rewrite.engine import RULES, Rewriter, Rule, rules_in
+from symdl.rewrite.optimizer import REQUIRED_GROUPS, Optimizer
 from symdl.tensor.scalar_op import ScalarOp, same
+
+__all__ = ["add_node_rule", "add_rule", "remove_rule", "rules", "spell_out", "stabilize"]
 
 _BARRIER = ScalarOp("barrier", same, lambda x: x, lambda x, y: 1, lambda x: x)
 
 
-def optimize(roots: Sequence[Variable]) -> list[Variable]:
-    """Simplifies and stabilises. Composites keep their names."""
-    return Rewriter(["shapes", "constants", "stability", "algebra"])(roots)
+def rules() -> list[Rule]:
+    """All that there are, each with a `name`, a `group` and a `reason`."""
+    return list(RULES)
 
 
 def spell_out(roots: Sequence[Variable]) -> list[Variable]:
     """Leaves only the primitives that a back end runs, and no tensor that is needed only for its shape."""
-    return Rewriter(["shapes", "composites"])(roots)
+    return Rewriter(rules_in(*REQUIRED_GROUPS))(roots)
 
 
 def stabilize(
@@ -30,7 +34,7 @@ def stabilize(
 
     Returns each variable's copy, and the original of each copy that can be swapped back for it.
     """
-    rewriter, fenced = Rewriter(["stability"], merge=False), set(barriers)
+    rewriter, fenced = Rewriter(Optimizer.chosen().stabilizing, merge=False), set(barriers)
     originals: dict[Variable, Variable] = {}
     for node in toposort([*roots, *fenced]):
         fired = len(rewriter.log)

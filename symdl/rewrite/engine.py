@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from symdl import primitives as P
-from symdl.errors import built_at
+from symdl.errors import built_at, refusal
 from symdl.graph import Constant, Variable
 from symdl.shapes import Shapes
 from symdl.tensor.layout import patternbroadcast
@@ -15,6 +15,7 @@ from symdl.tensor.scalar_op import as_dtype
 
 Change = Callable[[Variable, Shapes], Variable | None]
 _MOST_COMPARED_BYTES = 4096  # larger constants are merged only if they are one object
+_MOST_PENDING = 2000  # replacements that each wait for a replacement of their own
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Rule:
     reason: str
     tracks: tuple[Hashable, ...]
     change: Change
+    is_builtin: bool = True
+    is_default: bool = True  # otherwise a mode has to include it
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Firing:
     rule: Rule
     before: Variable
     after: Variable
+    conformed: Variable  # `after`, with the type and shape of `before`
 
 
 RULES: list[Rule] = []
@@ -48,6 +52,10 @@ def node_rule(group: str, *tracks: Hashable) -> Callable[[Change], Change]:
     return register
 
 
+def rules_in(*groups: str) -> list[Rule]:
+    return [rule for group in groups for rule in RULES if rule.group == group]
+
+
 def kind_of(node: Variable) -> object:
     return node.op.scalar if isinstance(node.op, P.Map) else type(node.op)
 
@@ -55,12 +63,11 @@ def kind_of(node: Variable) -> object:
 class Rewriter:
     """With `merge`, equal computations become one node. A replacement keeps the type and shape of the original."""
 
-    def __init__(self, groups: Iterable[str], merge: bool = True) -> None:
+    def __init__(self, rules: Iterable[Rule], merge: bool = True) -> None:
         self.rules: dict[object, list[Rule]] = defaultdict(list)
-        for group in groups:
-            for rule in RULES:
-                for kind in rule.tracks if rule.group == group else ():
-                    self.rules[kind].append(rule)
+        for rule in rules:
+            for kind in rule.tracks:
+                self.rules[kind].append(rule)
         self.merge = merge
         self._bodies: dict[P.Body, P.Body] = {}
         self.shapes = Shapes()
@@ -101,9 +108,15 @@ class Rewriter:
         with built_at(node.origin):
             for rule in (*self.rules[None], *self.rules[kind_of(node)]):
                 if (new := rule.change(node, self.shapes)) is not None:
-                    self.log.append(Firing(rule, node, new))
-                    return self._conformed(new, node)
+                    self.log.append(Firing(rule, node, new, self._conformed(new, node)))
+                    return self.log[-1].conformed
         return None
+
+    def _endless(self, node: Variable) -> Exception:
+        recent = [firing.rule for firing in self.log[-20:]]
+        names = dict.fromkeys(rule.name for rule in sorted(recent, key=lambda rule: rule.is_builtin))
+        problem = f"rewriting does not end, as these rules keep firing on their own results: {', '.join(names)}"
+        return refusal(RuntimeError, problem, node.origin)
 
     def __call__(self, roots: Sequence[Variable]) -> list[Variable]:
         done = self.done
@@ -113,6 +126,8 @@ class Rewriter:
             old = stack[-1]
             if old in awaiting:
                 node, new = awaiting.pop(old)
+                if new not in done:  # it holds the very node that it replaces
+                    raise self._endless(node)
                 done[old] = done[node] = done[new]
             if old in done:
                 stack.pop()
@@ -123,6 +138,8 @@ class Rewriter:
                 if node not in done and (replacement := self._replacement(node)) is not None:
                     awaiting[old] = node, replacement
                     stack.append(replacement)
+                    if len(awaiting) > _MOST_PENDING:
+                        raise self._endless(node)
                 else:
                     done[old] = done.setdefault(node, node)
         return [done[root] for root in roots]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
+import numpy as np
+
 from symdl import primitives as P
 from symdl.graph import Constant, Variable
-from symdl.rewrite.engine import RULES, Rule
+from symdl.rewrite.engine import RULES, Change, Rule
 from symdl.shapes import Shapes
 from symdl.tensor.conversion import constant_value
 from symdl.tensor.elementwise import identity
@@ -17,6 +20,7 @@ from symdl.types import TensorType
 
 Identity = Callable[..., tuple[Variable, Variable]]
 Bindings = dict[Variable, Variable]
+Traced = tuple[Sequence[Variable], Sequence[Variable]]  # an identity's variables, and the spellings of its left side
 
 IDENTITIES: dict[str, Identity] = {}
 _MOST_VIEWS = 6
@@ -61,6 +65,7 @@ def _match(pattern: Variable, node: Variable, bound: Bindings, deep: bool) -> It
     """With `deep`, a function of one variable is also recognised behind views."""
     if isinstance(pattern, Constant):
         value, wanted = constant_value(node), pattern.data.item()
+        wanted = float(np.float32(wanted)) if node.dtype == "float32" and value is not None else wanted
         if value == wanted and math.copysign(1, value) == math.copysign(1, wanted):
             yield bound
     elif not isinstance(pattern.op, P.Map):
@@ -77,24 +82,32 @@ def _match(pattern: Variable, node: Variable, bound: Bindings, deep: bool) -> It
             yield from _match(pattern, pattern.op.scalar(*shown), bound, deep)
 
 
+def holes_for(sides: Identity, kinds: str) -> list[Variable]:
+    return [TensorType("float64" if "f" in kinds else "int64", ())() for _ in inspect.signature(sides).parameters]
+
+
+def matcher(sides: Identity, kinds: str, traced: Callable[[], Traced], deep: bool) -> Change:
+    """Replaces the left side by the right, for dtypes that start with a letter in `kinds`."""
+
+    def change(node: Variable, shapes: Shapes) -> Variable | None:
+        if node.dtype[0] not in kinds:
+            return None
+        holes, patterns = traced()
+        bound = next((found for pattern in patterns for found in _match(pattern, node, {}, deep)), None)
+        return None if bound is None else sides(*(bound[hole] for hole in holes))[1]
+
+    return change
+
+
 def rule(group: str, root: ScalarOp, kinds: str = "f") -> Callable[[Identity], Identity]:
-    """Registers an identity whose left side ends in `root`, for dtypes that start with a letter in `kinds`."""
+    """Registers an identity whose left side ends in `root`."""
 
     def register(sides: Identity) -> Identity:
         @cache
-        def traced() -> tuple[list[Variable], Variable]:
-            holes = [
-                TensorType("float64" if "f" in kinds else "int64", ())() for _ in range(sides.__code__.co_argcount)
-            ]
-            return holes, sides(*holes)[0]
+        def traced() -> Traced:
+            return (holes := holes_for(sides, kinds)), [sides(*holes)[0]]
 
-        def change(node: Variable, shapes: Shapes) -> Variable | None:
-            if node.dtype[0] not in kinds:
-                return None
-            holes, pattern = traced()
-            bound = next(_match(pattern, node, {}, deep=group == "stability"), None)
-            return None if bound is None else sides(*(bound[hole] for hole in holes))[1]
-
+        change = matcher(sides, kinds, traced, deep=group == "stability")
         RULES.append(Rule(sides.__name__, group, sides.__doc__ or "", (root,), change))
         IDENTITIES[sides.__name__] = sides
         return sides

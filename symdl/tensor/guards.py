@@ -47,7 +47,9 @@ def specify_shape(x: Any, shape: Any) -> Variable:
 
 def _insist(message: str, *conditions: Any) -> int:
     if not all(conditions):
-        raise AssertionError(message)
+        error = AssertionError(message)
+        error.__dict__["blames_input"] = True  # the note on the callback has the line
+        raise error
     return 1
 
 

@@ -4,6 +4,7 @@ struct alignas(16) uint4 { unsigned x, y, z, w; };
 extern "C" {
 __attribute__((const)) SimIndex sim_index(int which);
 void sim_sync_block();
+int clock_gettime(int, long long *);
 // Waits for the lanes in mask. Gives the value of the lane source, or for source < 0 the lanes with a true value.
 unsigned long long sim_exchange(unsigned mask, unsigned long long value, int source);
 }
@@ -17,7 +18,9 @@ unsigned long long sim_exchange(unsigned mask, unsigned long long value, int sou
 #define __forceinline__ inline
 #define __shared__ static
 #define __launch_bounds__(...)
+#define asm(...) now = sim_nanoseconds()  // the one use of PTX is to read the timer
 
+inline long long sim_nanoseconds() { long long now[2]; return clock_gettime(1, now), now[0] * 1000000000 + now[1]; }
 inline void __syncthreads() { sim_sync_block(); }
 inline void __threadfence_system() {}
 inline void __syncwarp(unsigned mask = ~0u) { sim_exchange(mask, 0, -1); }

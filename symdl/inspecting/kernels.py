@@ -1,0 +1,144 @@
+"""What each kernel of a function computes: its operations, the user's lines, its buffers and its code."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from codegen import expr as E
+from codegen.cpu.target import Cpu
+from codegen.program import Invoke, buffers_of, written
+from codegen.stages import Buffer
+from codegen.units import Unit, units_of
+from symdl import primitives as P
+from symdl.compile.base import Function
+from symdl.compile.computation import Computation, numbered
+from symdl.compile.function import configured_cpu
+from symdl.compile.generate import GENERATING, Generated
+from symdl.errors import Origin, brief
+from symdl.graph import Constant, Variable
+from symdl.shared_variables import SharedVariable
+from symdl.tensor.conversion import is_float
+
+
+class Timing(NamedTuple):
+    """Totals over all the runs of a kernel. `traffic` is in bytes."""
+
+    runs: int
+    seconds: float
+    flops: int
+    traffic: int
+
+
+class BufferReport(NamedTuple):
+    name: str
+    role: str  # input, shared, constant, result, temporary, or a callback's provided
+    type: str
+    nbytes: int | None
+    is_written: bool
+
+
+@dataclass(eq=False)
+class KernelReport:
+    """One kernel, or a few that share one job, or a callback. `depth` counts the loops around it.
+
+    `shares` says how much of its work each line is to answer for: products take it all, or else operations equal parts.
+    """
+
+    name: str
+    summary: str
+    source: str
+    depth: int
+    nodes: list[Variable]
+    shares: dict[Origin, float]
+    buffers: list[BufferReport]
+    timing: Timing | None = None
+
+    @property
+    def lines(self) -> list[Origin]:
+        return list(dict.fromkeys([*self.shares, *(x.origin for x in self.nodes if _is_work(x))]))
+
+
+def _is_work(node: Variable) -> bool:
+    return not isinstance(node.op, P.View | P.Item | P.Iota) and (node.ndim > 0 or node.dtype != "int64")
+
+
+def _with_inlined(own: Sequence[Variable], in_memory: set[Variable]) -> list[Variable]:
+    found, pending = dict[Variable, None](), list(own)
+    for node in pending:
+        if node not in found and node.op is not None:
+            found[node] = None
+            sources = () if isinstance(node.op, P.Size | P.Item) else node.inputs
+            pending += [x for x in sources if x not in in_memory and (x.ndim or is_float(x))]
+    return [x for x in found if not isinstance(x.op, P.Item)]
+
+
+def _summary(nodes: Sequence[Variable]) -> str:
+    counts = Counter(x.op.name for x in nodes if x.op and _is_work(x))
+    return ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items())
+
+
+def _buffer_report(buffer: Buffer, is_written: bool, holder: Variable | None) -> BufferReport:
+    kind = "shared" if isinstance(holder, SharedVariable) else "constant" if isinstance(holder, Constant) else "input"
+    name = str(holder and (holder.name or (holder.op and holder.op.name)) or "")
+    shape = ", ".join(str(n.param) if n.op == "const" else "?" for n in buffer.shape)
+    role = kind if buffer.role == "operand" else buffer.role
+    return BufferReport(name, role, f"{buffer.dtype}[{shape}]", E.static(buffer.nbytes), is_written)
+
+
+def _nodes_at(origins: Iterable[Any]) -> list[Variable]:
+    """An origin is a node after the loops that it lies in."""
+    return [origin[-1] for origin in origins if origin]
+
+
+class _Reporter:
+    def __init__(self, computation: Computation, generated: Generated, units: Sequence[Unit]) -> None:
+        self.callbacks, self.generated, optimized = list(computation.callbacks), generated, computation.optimized
+        self.position = numbered([*optimized.conditions, *optimized.plain_roots])
+        self.holders = {s.out: x for unit in units for s, _ in unit.stages for x in _nodes_at([s.origin])}
+
+    def _buffers(self, unit: Unit) -> Iterator[BufferReport]:
+        changed = {buffer for kernel in unit.kernels for buffer in written(kernel.body)}
+        for buffer in dict.fromkeys(buffer for step in unit.steps for buffer in buffers_of(step)):
+            holder = self.generated.operands[buffer.position] if buffer.role == "operand" else self.holders.get(buffer)
+            yield _buffer_report(buffer, buffer in changed, holder)
+
+    def __call__(self, unit: Unit) -> KernelReport:
+        if isinstance(call := unit.steps[0], Invoke):
+            nodes, texts = [x for x in self.position if x.op is self.callbacks[call.function]], {"Python": ""}
+        else:
+            nodes = _with_inlined(_nodes_at(stage.origin for stage, _ in unit.stages), self.generated.stored)
+            nodes.sort(key=lambda x: self.position.get(x, -1))
+            texts = dict(self.generated.rendered.kernels[kernel] for kernel in unit.kernels)
+        served = _nodes_at(stage.serves for stage, _ in unit.served)
+        working = [x for x in nodes if isinstance(x.op, P.Contract)] or list(filter(_is_work, nodes)) or nodes or served
+        copying = ("packing" if unit.is_packing else "copy") + "".join(f" for {x.op.name}" for x in served[:1] if x.op)
+        return KernelReport(
+            name="+".join(texts).replace("+kernel", "+"),
+            summary=_summary(nodes) or copying,
+            source="\n\n".join(texts.values()),
+            depth=unit.depth,
+            nodes=nodes,
+            shares={line: n / len(working) for line, n in Counter(x.origin for x in working).most_common()},
+            buffers=list(self._buffers(unit)),
+        )
+
+
+def reports_of(computation: Computation, generated: Generated) -> list[KernelReport]:
+    """One for each of the program's units."""
+    with GENERATING:
+        units = list(units_of(generated.program))
+        return list(map(_Reporter(computation, generated, units), units))
+
+
+@brief
+def kernels_of(function: Function, *arguments: Any, on_gpu: bool | None = None) -> list[KernelReport]:
+    """In running order, for the routine that `function.source(*arguments)` shows. Neither target needs its hardware."""
+    engine, variant, values = function._variant_for(arguments, {})
+    is_own = on_gpu is None or on_gpu != isinstance(engine._target, Cpu)
+    if is_own and function.profile and (timed := function.profile.kernels_of(engine.computation, variant)):
+        return timed
+    target = engine._target if is_own else 0 if on_gpu else configured_cpu()
+    return reports_of(engine.computation, engine._generate(variant, values, target))

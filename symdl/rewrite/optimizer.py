@@ -1,0 +1,91 @@
+"""Which rules and passes a function is optimized with."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from symdl.configuration import config
+from symdl.errors import nearest, refusal, user_line
+from symdl.graph import Variable
+from symdl.rewrite.engine import RULES, Firing, Rewriter, Rule, rules_in
+
+Choice = tuple[str, bool]  # the name of a rule, a group or a pass, and whether it is wanted
+
+REQUIRED_GROUPS = ("shapes", "composites")
+PASSES = ("fusion", "loop_motion")
+_ORDER = {"shapes": 0, "constants": 1, "stability": 3, "algebra": 4}  # users' groups have the gap
+_THEANO_NAMES = {"stabilize": "stability", "canonicalize": "algebra", "specialize": "algebra"}
+_THEANO_ONLY = re.compile(
+    r"(local_|scan|gpu|conv_|cudnn|inplace|blas|shape|fast_|merge|useless|uncanon|unsafe|remove_|o\d).*", re.IGNORECASE
+)
+
+
+def check_choice(name: str, is_wanted: bool) -> None:
+    groups = {rule.name: rule.group for rule in RULES} | {rule.group: rule.group for rule in RULES}
+    if not isinstance(name, str):
+        raise refusal(TypeError, f"rules and groups go by their names, not by {name!r}")
+    if groups.get(name) in REQUIRED_GROUPS and not is_wanted:
+        raise refusal(ValueError, f"{name!r} cannot be excluded: no code can be generated without it")
+    known = [*groups, *PASSES, *_THEANO_NAMES]
+    if name not in known and not _THEANO_ONLY.fullmatch(name):
+        message = f"there is no rule, group or pass named {name!r}; did you mean {nearest(name, known)!r}?"
+        warnings.warn_explicit(message, UserWarning, *user_line()[:2], registry=_WARNED)
+
+
+_WARNED: dict = {}
+
+
+def _configured_choices() -> list[Choice]:
+    flags = ((config.optimizer_excluding, False), (config.optimizer_including, True))
+    choices = [(name, wanted) for text, wanted in flags for name in re.findall(r"[^:,\s]+", text)]
+    for choice in choices:
+        check_choice(*choice)
+    return choices
+
+
+class Optimized(NamedTuple):
+    """`roots` keep their composites. `plain_roots`, and the `conditions` of the checks, are what a back end runs."""
+
+    roots: Sequence[Variable]
+    plain_roots: Sequence[Variable]
+    conditions: Sequence[Variable]
+    firings: Sequence[Firing]
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    rules: tuple[Rule, ...]
+    passes: tuple[str, ...]
+
+    @staticmethod
+    def chosen(choices: Iterable[Choice] = ()) -> Optimizer:
+        """The defaults, changed by the flags and then by `choices`. The last word on a rule or its group counts."""
+        said = {
+            _THEANO_NAMES.get(name, name): (n, is_wanted)
+            for n, (name, is_wanted) in enumerate([*_configured_choices(), *choices])
+        }
+
+        def is_chosen(default: bool, *names: str) -> bool:
+            return max((said[name] for name in names if name in said), default=(0, default))[1]
+
+        rules = [r for r in RULES if r.group != "composites" and is_chosen(r.is_default, r.name, r.group)]
+        rules.sort(key=lambda rule: _ORDER.get(rule.group, 2))
+        return Optimizer(tuple(rules), tuple(name for name in PASSES if is_chosen(True, name)))
+
+    @property
+    def stabilizing(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.group == "stability"]
+
+    @property
+    def has_custom_rules(self) -> bool:
+        return not all(rule.is_builtin for rule in self.rules)
+
+    def __call__(self, conditions: Sequence[Variable], roots: Sequence[Variable]) -> Optimized:
+        simplifier, speller, count = Rewriter(self.rules), Rewriter(rules_in(*REQUIRED_GROUPS)), len(conditions)
+        simple = simplifier([*conditions, *roots])
+        plain = speller(simple)
+        return Optimized(simple[count:], plain[count:], plain[:count], simplifier.log + speller.log)
