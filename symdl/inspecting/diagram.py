@@ -1,0 +1,204 @@
+"""Statements as a Graphviz graph: a box for each, and a group for each loop, branch and kernel."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from symdl import primitives as P
+from symdl.errors import refusal
+from symdl.inspecting.listing import Statement, walk
+
+if TYPE_CHECKING:
+    import pygraphviz
+
+MOST_STATEMENTS = 6000
+LEAVES = ("input", "shared", "constant")
+
+# The fill and the border of each family of statements, by Theano's name for it.
+COLOURS = {
+    "Input": ("#dff5e5", "#6dba85"),
+    "Shared": ("#d9f3f5", "#5cb4bd"),
+    "Constant": ("#eef0f3", "#b4bcc8"),
+    "Output": ("#fde4ec", "#de8aa6"),
+    "Elemwise": ("#ffffff", "#aab4c4"),
+    "Dot": ("#d8e6ff", "#6f9bea"),
+    "Sum": ("#fff0cc", "#dcae45"),
+    "Subtensor": ("#f1f4e4", "#a9b574"),
+    "Alloc": ("#f1f4e4", "#a9b574"),
+    "Shape": ("#eef0f3", "#b4bcc8"),
+    "Scan": ("#eadfff", "#a483e6"),
+    "IfElse": ("#eadfff", "#a483e6"),
+}
+_FAMILY_OF_KIND = {
+    "input": "Input", "shared": "Shared", "constant": "Constant", "update": "Output", "return": "Output",
+    "if": "IfElse", "else": "IfElse", "result": "IfElse",
+}  # fmt: skip
+_FAMILY_OF_OP: dict[Any, str] = {
+    P.Contract | P.Correlate: "Dot",
+    P.Reduce | P.Accumulate | P.SumTo | P.Composite: "Sum",
+    P.Broadcast | P.Iota: "Alloc",
+    P.Size: "Shape",
+    P.View | P.Scatter | P.Concat: "Subtensor",
+}
+_COLUMNS = 30  # of a box
+_LONG_EDGE = 8  # in ranks
+_MOST_CROSSED_RANKS = 600  # by all long edges together
+
+
+def printable(text: str) -> str:
+    """With escapes for control characters and the like, which no markup can carry."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _escaped(text: str) -> str:
+    """For an HTML-like label, in which Graphviz still expands escapes such as \\N."""
+    return html.escape(printable(text)).replace("\\", "\\\\")
+
+
+def family(statement: Statement) -> str:
+    if statement.kind != "operation":
+        return _FAMILY_OF_KIND.get(statement.kind, "Scan")
+    ops = (x.op for x in statement.defines)
+    return next((name for op in ops for kinds, name in _FAMILY_OF_OP.items() if isinstance(op, kinds)), "Elemwise")
+
+
+def heading(statement: Statement) -> str:
+    return statement.name if statement.kind in ("input", "shared") else statement.line(with_type=False)
+
+
+@dataclass(frozen=True)
+class Style:
+    longest: int = 70  # characters of a heading
+    is_numbered: bool = False
+    is_filled: bool = True
+    has_type: Callable[[Statement], bool] = lambda statement: True
+    colours: Mapping[str, str] = field(default_factory=dict)  # by operation or family
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A frame for some statements. If they lie in several loops, there is one in each."""
+
+    label: str
+
+
+class Diagram:
+    """Each box has the id `prefix` + its statement's number, and each edge those of its ends with a hyphen between."""
+
+    def __init__(self, statements: Sequence[Statement], prefix: str = "n") -> None:
+        self.scopes: dict[Statement, Statement | None] = {}
+        around: list[Statement | None] = [None]
+        for depth, statement in walk(statements):
+            self.scopes[statement] = around[depth]
+            around[depth + 1 :] = [statement]
+        self.ids = {statement: f"{prefix}{n}" for n, statement in enumerate(self.scopes)}
+        self.frames: dict[Group | Statement, list[str]] = defaultdict(list)  # their ids, once it is drawn
+        self.edges = [(source, statement) for statement in self.ids for source in statement.reads]
+        joined = {end for edge in self.edges for end in edge}
+        self.boxes = [x for x in self.ids if x in joined or not x.body]  # a header may be only the label of its frame
+
+    def refuse_if_large(self, caller: str, advice: str) -> None:
+        if len(self.ids) > MOST_STATEMENTS:
+            message = f"{caller} lays out at most {MOST_STATEMENTS:,} statements, and this graph has {len(self.ids):,}"
+            raise refusal(ValueError, f"{message}; {advice}")
+
+    def _spans(self) -> dict[tuple[Statement, Statement], int]:
+        """About how many ranks each edge descends, with each box just above its first reader."""
+        rank: dict[Statement, int] = {}
+        for x in self.ids:
+            rank[x] = 1 + max((rank.get(source, 0) for source in x.reads), default=0)
+        first_read: dict[Statement, int] = {}
+        for x in reversed(self.ids):
+            rank[x] = first_read.get(x, rank[x] + 1) - 1
+            first_read |= {source: min(first_read.get(source, rank[x]), rank[x]) for source in x.reads}
+        return {(source, reader): rank[reader] - rank[source] for source, reader in self.edges}
+
+    def without_long_edges(self, from_leaves: bool = False) -> Diagram:
+        """Layout costs time for each rank that an edge crosses, and many long edges cannot be followed anyway.
+
+        Every box keeps an edge, and its text names its operands. `from_leaves` also drops all but the short edges from
+        inputs and weights, which would run alongside the whole of a gradient.
+        """
+        spans = self._spans()
+        if sum(span for span in spans.values() if span > _LONG_EDGE) > _MOST_CROSSED_RANKS:
+            self.edges = [edge for edge in self.edges if spans[edge] <= _LONG_EDGE]
+        if from_leaves:
+            self.edges = [edge for edge in self.edges if edge[0].kind not in LEAVES or spans[edge] <= 2]
+        return self
+
+    def _box(self, statement: Statement, number: int, style: Style) -> dict[str, str]:
+        text = heading(statement)
+        text = text if len(text) <= style.longest else text[: max(style.longest - 3, 0)] + "..."
+        rows = [_escaped(row) for row in textwrap.wrap(f"#{number} " * style.is_numbered + text, _COLUMNS)]
+        if statement.type and style.has_type(statement):
+            rows += [
+                f'<font point-size="10" color="#5b677c">{_escaped(row)}</font>'
+                for row in textwrap.wrap(statement.type, _COLUMNS)
+            ]
+        cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+        label = f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
+        fill, border = COLOURS[family(statement)]
+        if chosen := style.colours.get(statement.operation) or style.colours.get(family(statement)):
+            fill = border = chosen
+        colours = {"fillcolor": fill if style.is_filled else "white", "color": border}
+        return {"id": self.ids[statement], "label": label, "tooltip": " ", **colours}
+
+    def _frame(self, parent: Any, owner: Group | Statement, identity: str, label: str) -> Any:
+        self.frames[owner].append(identity)
+        kind, fill, border = (
+            ("kernel", "#e9eef7", "#bcc8dc") if isinstance(owner, Group) else ("loop", "#f7f3ff", COLOURS["Scan"][1])
+        )
+        looks = {"class": kind, "style": "rounded,filled", "fillcolor": fill, "color": border, "tooltip": " "}
+        text = "".join(f'{_escaped(row)}<br align="left"/>' for row in textwrap.wrap(label, 2 * _COLUMNS))
+        frame = parent.add_subgraph(name=f"cluster_{identity}")
+        frame.graph_attr.update(looks, id=identity, label=f"<{text}>")
+        return frame
+
+    def graph(self, style: Style | None = None, groups: Mapping[Statement, Group] | None = None) -> pygraphviz.AGraph:
+        """Users' text is only ever in labels."""
+        import pygraphviz
+
+        font = {"fontname": "monospace", "fontcolor": "#1c2433"}
+        graph = pygraphviz.AGraph(name="symdl", directed=True, strict=False)
+        graph.graph_attr.update(font, fontsize=11, labeljust="l", newrank="true", nodesep=0.2, ranksep=0.3, pad=0.15)
+        graph.graph_attr.update(nslimit=2, nslimit1=2, mclimit=0.5)  # near enough to the best, in a bounded time
+        graph.node_attr.update(font, fontsize=12, shape="box", style="rounded,filled", margin="0.1,0.04", height=0.3)
+        graph.edge_attr.update(color="#97a3b6", arrowsize=0.6, tooltip=" ")
+        frames: dict[Any, Any] = {None: graph}
+        boxes = set(self.boxes)
+        for number, (statement, scope) in enumerate(self.scopes.items()):
+            identity, frame = self.ids[statement], frames[scope]
+            if statement.body:
+                label = "" if statement in boxes else heading(statement)
+                frame = frames[statement] = self._frame(frame, statement, identity + "f" * (statement in boxes), label)
+            elif groups and (group := groups.get(statement)):
+                if (scope, group) not in frames:
+                    frames[scope, group] = self._frame(frame, group, f"{identity}k", group.label)
+                frame = frames[scope, group]
+            if statement in boxes:
+                graph.add_node(identity, **self._box(statement, number, style or Style()))
+                frame.add_node(identity)
+        for edge in self.edges:
+            ends = [self.ids[end] for end in edge]
+            graph.add_edge(*ends, id="-".join(ends))
+        states = {x.name: x for x in self.boxes if x.kind == "state"}
+        for x in self.boxes:
+            if x.kind == "next" and x.name in states:
+                graph.add_edge(self.ids[states[x.name]], self.ids[x], dir="back", style="dashed")
+        return graph
+
+
+def rendered(graph: pygraphviz.AGraph, format: str) -> bytes:
+    graph.layout("dot")  # `draw` would do it, but with a warning about any large graph
+    return graph.draw(format=format)
+
+
+def svg_element(graph: pygraphviz.AGraph) -> str:
+    """Without the prologue of a file, to be put in a page."""
+    document = rendered(graph, "svg").decode()
+    return document[document.index("<svg") :]

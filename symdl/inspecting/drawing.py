@@ -1,0 +1,95 @@
+"""Shows graphs as pictures."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from symdl.compile.base import Function
+from symdl.configuration import config
+from symdl.errors import brief, refusal
+from symdl.inspecting.diagram import Diagram, Style, rendered, svg_element
+from symdl.inspecting.listing import Notation, Statement, listing_of
+from symdl.inspecting.terms import Weight
+
+_FORMATS = ("png", "svg", "dot", "pdf")
+_MOST_IN_A_NOTEBOOK = 300  # statements
+_MOST_NODES_IN_A_NOTEBOOK = 5000  # with more it is not worth the time to count its statements
+_MOST_INCHES = 150  # of a bitmap's side, which keeps it within what Cairo and viewers take
+
+
+class _Unfolded(Notation):
+    heaviest = heaviest_repeated = Weight.NOTHING
+
+
+def _is_unnamed(statement: Statement) -> bool:
+    return all(x.name is None for x in statement.defines)
+
+
+@brief
+def pydotprint(
+    fct: Any,
+    outfile: str | os.PathLike[str] | None = None,
+    compact: bool = True,
+    format: str | None = None,
+    with_ids: bool = False,
+    high_contrast: bool = True,
+    cond_highlight: Any = None,
+    colorCodes: Mapping[str, str] | None = None,
+    max_label_size: int = 70,
+    scan_graphs: bool = False,
+    var_with_name_simple: bool = False,
+    print_output_file: bool = True,
+    return_image: bool = False,
+) -> bytes | None:
+    """Draws variables as they were written, or a function as it was optimized.
+
+    `format` is by default that of the file's suffix, or else PNG. `cond_highlight` and `scan_graphs` have nothing to
+    add: branches and loops are always drawn in place, each in a frame.
+    """
+    outfile = f"symdl.pydotprint.{config.device}" if outfile is None else outfile
+    check_path(outfile)
+    suffix = Path(outfile).suffix[1:].lower()
+    format = format or (suffix if suffix in _FORMATS else "png")
+    if format not in _FORMATS:
+        raise refusal(ValueError, f"pydotprint writes {', '.join(_FORMATS)}, but not {format!r}")
+    diagram = Diagram(listing_of(fct, "pydotprint", None if compact else _Unfolded()))
+    has_type = _is_unnamed if var_with_name_simple else Style.has_type
+    style = Style(max_label_size, with_ids, high_contrast, has_type, colorCodes or {})
+    if format == "dot":
+        image = diagram.graph(style).string().encode()
+    else:
+        diagram.refuse_if_large("pydotprint", "format='dot' and debugprint have no limit")
+        graph = diagram.without_long_edges().graph(style)
+        if format == "png":
+            graph.graph_attr["size"] = _MOST_INCHES
+        image = rendered(graph, format)
+    if return_image:
+        return image
+    path = os.fspath(outfile) + f".{format}" * (suffix != format)
+    write(path, image)
+    if print_output_file:
+        print("The output file is available at", path)
+    return None
+
+
+def check_path(path: Any) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise refusal(TypeError, f"the file to write must be given as a path, not as a {type(path).__name__}")
+
+
+def write(path: str | os.PathLike[str], content: bytes) -> None:
+    try:
+        Path(path).write_bytes(content)
+    except OSError as error:
+        raise refusal(type(error), f"cannot write {os.fspath(path)!r}: {error.strerror}") from None
+
+
+def notebook_svg(function: Function) -> str | None:
+    """None if it is too large to be taken in at a glance, or to be laid out at once."""
+    if len(function.computation.nodes) > _MOST_NODES_IN_A_NOTEBOOK:
+        return None
+    diagram = Diagram(listing_of(function, "a notebook"))
+    return svg_element(diagram.without_long_edges().graph()) if len(diagram.ids) <= _MOST_IN_A_NOTEBOOK else None
