@@ -117,6 +117,12 @@ class Operators:
             functions[tuple(given)] = symdl.function(list(given), self, on_unused_input="ignore")
         return functions[tuple(given)](*given.values())
 
+    def _repr_latex_(self) -> str | None:
+        """What a notebook shows."""
+        from symdl.inspecting.latex import latex
+
+        return None if self._variable.dtype == "tuple" else f"$\\displaystyle {latex(self._variable)}$"
+
     def __pos__(self) -> Variable:
         return self._variable
 

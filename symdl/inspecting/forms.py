@@ -12,6 +12,7 @@ import numpy as np
 from symdl import primitives as P
 from symdl.graph import Constant, Variable
 from symdl.inspecting import terms as B
+from symdl.inspecting.callbacks import described
 from symdl.inspecting.extents import ONE, ZERO, Extent, Extents, fixed, is_guard
 from symdl.inspecting.terms import Part, Term, Weight, plain_name, quoted, separated
 
@@ -24,6 +25,7 @@ _INFIX = {
 }  # fmt: skip
 _PREFIX = {"neg": "-", "invert": "~"}
 _MOST_ELEMENTS = 6
+_FILLS = {"0": "zeros", "0.0": "zeros", "False": "zeros", "1": "ones", "1.0": "ones", "True": "ones"}
 _DEEPEST_BOUND = 6  # operations between the length of a slice and its bounds
 
 
@@ -40,9 +42,17 @@ def _axis(axes: Sequence[int]) -> str:
 
 
 def _index(items: list[list[Part]]) -> list[Part]:
-    while len(items) > 1 and items[-1] == [":"] and ["None"] not in items:
-        items = items[:-1]
+    used = max((n + 1 for n, item in enumerate(items) if item != [":"]), default=1)
+    items = items if items[:used] == [["None"]] * used and len(items) == used + 1 else items[:used]
     return ["[", *separated(items), "]"]
+
+
+def _factors(pair: Sequence[Term]) -> list[Term]:
+    """The first few of a product that was built from the left."""
+    factors = list(pair)
+    while factors[0].operation == "mul" and factors[0].name is None and len(factors) < _MOST_ELEMENTS:
+        factors[:1] = factors[0].operands
+    return factors
 
 
 class Forms:
@@ -57,13 +67,15 @@ class Forms:
         return self.made[-1]
 
     def same(self, x: Term) -> Term:
-        return self.term("same", [x], B.ATOM, Weight.NOTHING, value=x.value)
+        return self.term("same", [x], B.ATOM, Weight.NOTHING, value=x.value, alias_of=x.meant)
 
     def literal(self, text: str) -> Term:
         return self.term("literal", [text], B.UNARY if text[0] == "-" else B.ATOM, Weight.NOTHING)
 
-    def call(self, name: str, *arguments: Part | list[Part], weight: Weight = Weight.OPERATION) -> Term:
-        return self.term(name, [f"{name}(", *separated(arguments), ")"], B.ATOM, weight)
+    def call(
+        self, name: str, *arguments: Part | list[Part], weight: Weight = Weight.OPERATION, operation: str = ""
+    ) -> Term:
+        return self.term(operation or name, [f"{name}(", *separated(arguments), ")"], B.ATOM, weight)
 
     def view(self, operation: str, x: Term, *suffix: Part) -> Term:
         return self.term(operation, [(x, B.ATOM), *suffix], B.ATOM, Weight.VIEW)
@@ -111,7 +123,7 @@ class Forms:
                 return self._selected(node, x, selection, rest)
             case P.Scatter(selection):
                 part = self._selected(node, x, selection, rest[1:])
-                return self.call(node.op.name, list(part.parts), self._unpadded(rest[0]))
+                return self.call(node.op.name, list(part.parts), self._unstretched(rest[0]))
             case P.Concat(axis):
                 return self._joined(node, axis, operands)
             case P.Iota():
@@ -128,19 +140,33 @@ class Forms:
                 return self.term("ifelse", parts, B.CHOICE)
             case P.Item(index):
                 return self.view("item", x, f"[{index}]")
-            case P.Callback(label):
-                return self.call(quoted(plain_name(label)), *operands)
+            case P.Callback():
+                name, settings = described(node.op)  # which may be any name, even a primitive's
+                return self.call(name, *operands, *settings, operation=f"{name}()")
         op: Any = node.op
-        settings = ((field.name, getattr(op, field.name)) for field in dataclasses.fields(op))
-        return self.call(op.name, *operands, *(f"{key}={value}" for key, value in settings if set(value) != {1}))
+        given = dataclasses.asdict(op).items()  # a correlation's strides and dilations
+        return self.call(op.name, *operands, *(f"{key}={value}" for key, value in given if set(value) != {1}))
 
     def _unpadded(self, x: Term) -> Term:
         """Without the leading axes that broadcasting would add anyway."""
         if x.meant.operation != "pad" or x.meant.name is not None:
             return x
-        bare = self.same(x.meant.operands[0])
-        bare.variables = list(x.meant.variables)
-        return bare
+        return self._instead_of(x.meant, x.meant.operands[0])
+
+    def _unstretched(self, x: Term) -> Term:
+        """What is written to part of a tensor is broadcast anyway."""
+        if x.name is None and x.operation in ("zeros", "zeros_like", "ones", "ones_like"):
+            bare = self.literal("0" if x.operation[0] == "z" else "1")
+        elif x.name is None and x.operation == "broadcast_to":
+            bare = x.operands[0]
+        else:
+            return self._unpadded(x)
+        return self._instead_of(x, bare)
+
+    def _instead_of(self, x: Term, simpler: Term) -> Term:
+        term = self.same(simpler)
+        term.variables = list(x.variables)
+        return term
 
     def _map(self, node: Variable, op: P.Map, operands: Sequence[Term]) -> Term:
         name, demand = op.name, op.scalar.demand
@@ -151,6 +177,8 @@ class Forms:
         if all(new is not old for new, old in zip(bare, operands)):  # one of them has to show the rank
             kept = next((n for n, x in enumerate(bare) if x.meant.operation != "literal"), 0)
             bare[kept] = operands[kept]
+        if name == "mul" and (whole := self._model(_factors(operands), of_inputs=False)):
+            return self.view("count", whole, ".size")
         if name in _INFIX:
             return self.infix(name, *bare)
         if name in _PREFIX:
@@ -160,11 +188,9 @@ class Forms:
         if name == "inv":
             return self.infix("true_div", self.literal("1"), bare[0])
         if name == "cast":
-            if bare[0].meant.operation == "literal" and node.dtype == "float64" and node.inputs[0].dtype[0] == "i":
-                return self.literal(_numbers(np.array(bare[0].meant.parts[0], float))) if not node.ndim else bare[0]
-            cast = self.call(node.dtype, *bare, weight=Weight.ARITHMETIC)
-            cast.operation = name
-            return cast
+            if isinstance(x := node.inputs[0], Constant) and x.name is None and x.data.size == 1 and x.dtype[0] == "i":
+                return self.constant(Constant(x.data.astype(node.dtype)))
+            return self.call(node.dtype, *bare, weight=Weight.ARITHMETIC, operation=name)
         is_extent = not node.ndim and node.dtype == "int64"
         return self.call(quoted(plain_name(name)), *bare, weight=Weight.ARITHMETIC if is_extent else Weight.OPERATION)
 
@@ -191,6 +217,12 @@ class Forms:
 
     def _shuffle(self, x: Term, order: Sequence[int | None], ndim: int) -> Term:
         kept = [axis for axis in order if axis is not None]
+        if x.operation == "pad" and x.name is None and x.weight == Weight.NOTHING and not kept:
+            x, ndim = x.operands[0], 0
+        if not order and not ndim:
+            return self.same(x)
+        if x.operation == "literal" and x.name is None and not ndim:
+            return self.term("pad", ["[" * len(order), x, "]" * len(order)], B.ATOM, Weight.NOTHING)
         if kept != sorted(kept):
             if list(order) == list(range(ndim))[::-1]:
                 return self.view("transpose", x, ".T")
@@ -204,25 +236,20 @@ class Forms:
         index = _index([[item] for item in items + ["0"] * (ndim - read)])
         return self.view("pad" if is_padding else "index", x, *index)
 
-    def _model(self, extents: Sequence[Term]) -> Term | None:
+    def _model(self, extents: Sequence[Term], of_inputs: bool = True) -> Term | None:
         """A tensor whose shape they are."""
         sizes = [n.meant for n in extents]
         if sizes and all(n.operation == "size" and n.axes == (axis,) for axis, n in enumerate(sizes)):
             x, *others = (n.operands[0].meant for n in sizes)
             if all(other is x for other in others) and x.variables and x.variables[-1].ndim == len(sizes):
                 return x
-        return self.models.get(tuple(n.value for n in extents))
+        return self.models.get(tuple(n.value for n in extents)) if of_inputs else None
 
     def _to_shape(self, node: Variable, x: Term, extents: Sequence[Term]) -> Term:
         is_asserted = any(n.meant.operation == "specified_shape" for n in extents)
-        if (
-            not is_asserted
-            and all(
-                self.extents.spans(node.inputs[0], k, n.value or ZERO)
-                for k, n in enumerate(extents[: node.inputs[0].ndim])
-            )
-            and node.ndim == node.inputs[0].ndim
-        ):
+        source = node.inputs[0]
+        kept = (n.value is not None and self.extents.spans(source, axis, n.value) for axis, n in enumerate(extents))
+        if not is_asserted and node.ndim == source.ndim and all(kept):
             return self.same(x)
         model = None if is_asserted else self._model(extents)
         shape: list[Part] = [(model, B.ATOM), ".shape"] if model else _tuple(extents)
@@ -231,9 +258,8 @@ class Forms:
         if isinstance(node.op, P.SumTo):
             return self.call("sum_to", x, shape)
         fill = self._unpadded(x)
-        name = {"0": "zeros", "0.0": "zeros", "False": "zeros", "1": "ones", "1.0": "ones", "True": "ones"}.get(
-            str(fill.meant.parts[0]) if fill.meant.operation == "literal" and fill.meant.name is None else ""
-        )
+        is_literal = fill.meant.operation == "literal" and fill.meant.name is None
+        name = _FILLS.get(str(fill.meant.parts[0])) if is_literal else None
         if name and model and model.variables[-1].dtype == node.dtype:
             return self.call(f"{name}_like", model, weight=Weight.VIEW)
         if name:

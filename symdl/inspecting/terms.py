@@ -43,6 +43,7 @@ class Term:
     type: str = ""
     value: Extent | None = None  # of an integer scalar
     axes: tuple[int, ...] = ()  # of a reduction, or the one whose extent it is
+    alias_of: Term | None = None
     namesake: Term | None = None  # whose name it goes by
     sources: Sequence[Term] = ()  # what it reads without showing it
     keeps: list[Term] = field(default_factory=list)  # what must be shown if it is
@@ -54,10 +55,7 @@ class Term:
     @property
     def meant(self) -> Term:
         """What it is another name for, or else itself."""
-        term = self
-        while term.operation == "same" and term.name is None:
-            (term,) = term.operands
-        return term
+        return self.alias_of if self.alias_of and self.name is None else self
 
 
 def separated(items: Iterable[Part | list[Part]], separator: str = ", ") -> list[Part]:
@@ -72,6 +70,10 @@ def plain_name(name: Any) -> str:
     except Exception:
         text = type(name).__name__
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 3] + "..."
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
 
 
 def quoted(name: str) -> str:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from symdl.compile.base import Function
 from symdl.errors import refusal
-from symdl.graph import Variable
-from symdl.inspecting.listing import Formulas, Statement, listing_of, walk
+from symdl.inspecting.folding import Formulas
+from symdl.inspecting.listing import Statement, listing_of, walk
 from symdl.inspecting.terms import ATOM, Term
 
 _LEAVES = ("input", "shared")
@@ -57,6 +58,6 @@ def program(obj: Any, depth: int, with_types: bool) -> str:
 def formulas(obj: Any) -> str:
     statements = [x for x in listing_of(obj, "pp", _Bracketed()) if x.kind not in _LEAVES]
     lines = list(_lines(statements, with_types=False))
-    if isinstance(obj, Variable):
+    if statements and statements[-1].kind == "return" and not isinstance(obj, Function):
         lines[-1] = statements[-1].expression
     return "\n".join(lines)

@@ -10,7 +10,7 @@ from symdl import primitives as P
 from symdl.graph import Constant, Variable, toposort
 from symdl.inspecting.extents import Arithmetic, Extents, in_order, is_guard
 from symdl.inspecting.forms import Forms
-from symdl.inspecting.terms import ATOM, Part, Term, Weight, separated
+from symdl.inspecting.terms import ATOM, Part, Term, Weight, plain_name, separated
 from symdl.shared_variables import SharedVariable
 from symdl.tensor.short_vectors import picked_element
 from symdl.types import TupleType
@@ -27,6 +27,10 @@ def _condition(loop: Variable) -> Variable | None:
     return count.inputs[0] if is_test else None
 
 
+def _negates(a: Variable, b: Variable) -> bool:
+    return isinstance(a.op, P.Map) and a.op.name == "invert" and a.inputs[0] is b
+
+
 def _side_before(loop: Variable) -> Variable | None:
     """The loop for the first side of an `ifelse`, if this is the loop for its second."""
     if not isinstance(loop.op, P.Loop) or not loop.op.carries or (unless := _condition(loop)) is None:
@@ -37,7 +41,8 @@ def _side_before(loop: Variable) -> Variable | None:
     first = starts[0].inputs[0]
     if not isinstance(first.op, P.Loop) or any(x.inputs[0] is not first for x in starts):
         return None
-    if unless.op is None or unless.op.name != "invert" or unless.inputs[0] is not _condition(first):
+    test = _condition(first)
+    if test is None or not (_negates(unless, test) or _negates(test, unless)):
         return None
     ops = first.op, loop.op
     reads_state = any(not set(op.split(op.body.parameters)[1]).isdisjoint(toposort(op.body.results)) for op in ops)
@@ -62,6 +67,10 @@ class Scope(Forms):
         self.terms: dict[Variable, Term] = {}
         self.order = toposort(roots)
         self._readers = Counter([*roots, *(x for node in self.order for x in node.inputs)])
+        items = [(x.inputs[0], x.op.index) for x in self.order if isinstance(x.op, P.Item)]
+        loops = [(x, x.op.carries, index) for x, index in items if isinstance(x.op, P.Loop)]
+        stacking = {x for x, carries, index in loops if not 0 < index <= carries}
+        self._first_sides = {x: _side_before(x) for x in {x for x, _, _ in loops} - stacking}
         self._results: dict[Variable, dict[int, Term]] = {}  # of loops
         self._extent_terms: set[Term] = outer._extent_terms if outer else set()
 
@@ -94,13 +103,15 @@ class Scope(Forms):
             shape = x.cell.value.shape if isinstance(x, SharedVariable) else [None] * x.ndim
         self.extents.assume(x, shape)
         self._define(x, self.statement(kind, kind))
+        if x.name is not None and (role := getattr(vars(x).get("tag"), "role", None)):  # in a sparse matrix
+            self.terms[x].name = f"{plain_name(x.name)}_{role}"
         if not any(x.broadcastable) and x.ndim:
             self.models[tuple(self.extents.shape(x))] = self.terms[x]
 
     def _needs(self, x: Variable) -> Sequence[Variable]:
         if (element := picked_element(x)) is not x:
             return [element]
-        if first := _side_before(x):
+        if first := self._first_sides.get(x):
             return [first.inputs[0].inputs[0], *_constants(first), *_constants(x)]
         return x.inputs
 
@@ -109,7 +120,7 @@ class Scope(Forms):
             return self.constant(x)
         operands = [self.terms[source] for source in sources]
         if isinstance(x.op, P.Loop):
-            first = _side_before(x)
+            first = self._first_sides.get(x)
             return self._branches(first, x, operands[0]) if first else self._loop(x, x.op, operands)
         if len(sources) < len(x.inputs):
             return self.same(operands[0])
@@ -125,7 +136,8 @@ class Scope(Forms):
         return self._simple_extent(x, operands) or self._marked(x, self.operation(x, operands))
 
     def _is_extent(self, term: Term) -> bool:
-        return term.meant in self._extent_terms or term.meant.operation in ("size", "literal")
+        x = term.meant
+        return x in self._extent_terms or (x.operation in ("size", "literal") and x.name is None)
 
     def _marked(self, x: Variable, term: Term) -> Term:
         if isinstance(x.op, P.Map) and not x.ndim and x.dtype == "int64" and all(map(self._is_extent, term.operands)):
@@ -178,7 +190,7 @@ class Scope(Forms):
     def _loop(self, loop: Variable, op: P.Loop, operands: Sequence[Term]) -> Term:
         rows, old, _ = op.split(op.body.parameters)
         sequences, initial, _ = op.split(loop.inputs[1:])
-        states = [self.statement("state", self.terms[x], name=y.name) for x, y in zip(initial, old)]
+        states = [self.statement("state", self.terms[x]) for x in initial]
         header = self.statement("for", "range(", operands[0], ")")
         inner = self._inside(loop, header)
         for row, x in zip(rows, sequences):
@@ -192,13 +204,12 @@ class Scope(Forms):
         stacked = zip([*states, *values[op.carries :]], items[1 + op.carries :])
         stacks = [inner.statement("stack", "[", value, "]", type=self.type_of(item)) for value, item in stacked]
         trips = inner.statement("stack", "1", type="int64[]")
-        for state, value in zip(states, values):
-            state.keeps.append(inner.statement("next", value, namesake=state, type=state.type))
+        finals = [inner.statement("next", y, namesake=x, type=x.type, keeps=[x]) for x, y in zip(states, values)]
+        for state, final in zip(states, finals):
+            state.keeps.append(final)
         if op.stops:
             header.keeps.append(inner.statement("until", values[-1]))
-        made = [trips, *(state.keeps[0] for state in states), *stacks]
-        for state in states:
-            state.keeps[0].keeps.append(state)
+        made = [trips, *finals, *stacks]
         self._results[loop] = {index: self._reference(term) for index, term in enumerate(made)}
         return header
 
