@@ -354,12 +354,12 @@ def _outcome(function, graph, arguments, state):
     return results, [node.variable.get_value() for node in graph.shared]
 
 
-def check_random_graph(rng, calls=3):
+def check_random_graph(rng, calls=3, mode="FAST_RUN", profile=False):
     """Calls a random function at changing sizes, which takes it through its variants."""
     graph = RandomGraph(rng)
     options = {"updates": graph.updates, "on_unused_input": "ignore"}
     inputs = [node.variable for node in graph.inputs]
-    compiled = symdl.function(inputs, graph.outputs, mode="FAST_RUN", **options)
+    compiled = symdl.function(inputs, graph.outputs, mode=mode, profile=profile, **options)
     reference = symdl.function(inputs, graph.outputs, mode="FAST_COMPILE", **options)
     single = any(x.dtype == "float32" for x in (*(node.variable for node in graph.nodes), *reference.computation.nodes))
     tolerance = 2e-4 if single else 1e-10

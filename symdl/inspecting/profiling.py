@@ -52,12 +52,12 @@ class RoutineProfile:
         return int(np.asarray(self._table)[len(self._reports) :, 0].sum())
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
     return f"{seconds * scale:.{2 if seconds * scale < 100 else 0}f} {unit}"
 
 
-def _size(nbytes: int) -> str:
+def size(nbytes: int) -> str:
     return f"{nbytes / 1e6:.1f} MB" if nbytes >= 1e6 else f"{nbytes / 1e3:.1f} kB"
 
 
@@ -139,7 +139,7 @@ class ProfileStats(Instrument):
             rates = (f"{amount / seconds / 1e9:8.1f}" if amount and seconds else " " * 8 for amount in (flops, traffic))
             name = "| " * kernel.depth + kernel.name
             what = f"{_printable(kernel.summary, 34):34}  {_printable(_places(kernel.lines), 28)}"
-            yield seconds, f"{runs:8} {_duration(seconds / runs):>9} {' '.join(rates)}  {name:13} {what}"
+            yield seconds, f"{runs:8} {duration(seconds / runs):>9} {' '.join(rates)}  {name:13} {what}"
 
     def _line_rows(self) -> Iterator[tuple[float, str]]:
         halves: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
@@ -147,7 +147,7 @@ class ProfileStats(Instrument):
             halves[origin.file, origin.line][bool(origin.gradient_of)] += seconds
         for place, parts in sorted(halves.items(), key=lambda item: -sum(item[1])):
             times = " ".join(
-                f"{_duration(seconds / max(self.fct_callcount, 1)) if seconds else '':>9}" for seconds in parts
+                f"{duration(seconds / max(self.fct_callcount, 1)) if seconds else '':>9}" for seconds in parts
             )
             text = f"{_places([Origin(*place)])}  {linecache.getline(*place).strip()}"
             yield sum(parts), f"{times}  {_printable(text, 90)}"
@@ -155,23 +155,21 @@ class ProfileStats(Instrument):
     def _lines(self, most: int) -> Iterator[str]:
         calls, total = self.fct_callcount, sum(timing.seconds for _, timing in self._timed(self.routines))
         yield f"Profile of {_printable(self.message or 'a function', 100)}"
-        pace = f", {_duration(self.fct_call_time / calls)} each" if calls else ""
-        yield f"{calls} calls{pace}" + (f", of which {_duration(total / calls)} in kernels" if total and calls else "")
+        pace = f", {duration(self.fct_call_time / calls)} each" if calls else ""
+        yield f"{calls} calls{pace}" + (f", of which {duration(total / calls)} in kernels" if total and calls else "")
         if calls and not self.routines:
             yield "Only functions that are compiled, in the mode FAST_RUN, have kernels to time."
             return
-        yield f"Peak memory: {_size(self.peak_bytes)} of temporaries and results, {_size(self.shared_bytes)} shared"
+        yield f"Peak memory: {size(self.peak_bytes)} of temporaries and results, {size(self.shared_bytes)} shared"
         for number, routine in enumerate(self.routines, 1):
-            yield f"\nRoutine {number} took {_duration(sum(routine.seconds.values()))} to make. Cause: {routine.reason}"
-            stages = ", ".join(f"{stage} {_duration(seconds)}" for stage, seconds in routine.seconds.items())
+            yield f"\nRoutine {number} took {duration(sum(routine.seconds.values()))} to make. Cause: {routine.reason}"
+            stages = ", ".join(f"{stage} {duration(seconds)}" for stage, seconds in routine.seconds.items())
             yield f"  {stages}" + " (its machine code was in the cache)" * ("compile" not in routine.seconds)
             if total and (rows := list(self._kernel_rows(routine))):
                 heading = f"    runs      each  GFLOP/s     GB/s  {'kernel':13} {'operations':34}  lines (' gradient)"
                 yield from _table(heading, rows, total, most)
         if total:
-            yield from _table(
-                "  forward  gradient  line (times are for a call)", list(self._line_rows()), total, most
-            )
+            yield from _table("  forward  gradient  line (times are for a call)", list(self._line_rows()), total, most)
 
     def __str__(self) -> str:
         self._is_news = False

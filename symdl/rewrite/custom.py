@@ -24,9 +24,7 @@ def _has_new_input(new: Variable, old: Variable) -> bool:
     return bool(leaves) and not leaves.issubset(toposort([old]))
 
 
-def _register(
-    function: Any, change: Change, tracks: tuple[Hashable, ...], group: str, active: bool
-) -> None:
+def _register(function: Any, change: Change, tracks: tuple[Hashable, ...], group: str, active: bool) -> None:
     name, defined = function.__name__, user_line()
     taken = {*PASSES, group, *(rule.group for rule in RULES), *(rule.name for rule in RULES if rule.is_builtin)}
     if name in taken or not name.isidentifier():
