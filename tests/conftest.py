@@ -28,5 +28,16 @@ def mode(request, configure):
     return request.param
 
 
+@pytest.fixture
+def own_rules():
+    """Removes the rules that a test adds."""
+    from symdl.rewrite import remove_rule, rules
+
+    yield
+    for rule in rules():
+        if not rule.is_builtin:
+            remove_rule(rule.name)
+
+
 def pytest_unconfigure():
     _cache.cleanup()

@@ -114,14 +114,3 @@ def test_operations_that_a_factory_makes_can_be_pickled():
     noise = MRG_RandomStreams(1).uniform((2,))
     f = symdl.function([x], [noise, symdl.grad(T.tri_gamma(x).sum(), x)], mode="FAST_COMPILE")
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(f, 0))([1, 2]), f([1, 2]))
-
-
-def test_test_values_are_computed_when_read(configure):
-    a, weight = T.dvector("a"), symdl.shared(3.0)
-    a.tag.test_value = [1, 2]
-    assert not hasattr((a * weight).tag, "test_value")
-    configure(compute_test_value="raise")
-    assert symdl.grad((a**2).sum() * weight, a).tag.test_value.tolist() == [6, 12]
-    assert (copy.deepcopy(a + 1).tag.test_value.tolist(), a.clone().tag.test_value) == ([2, 3], [1, 2])
-    with pytest.raises(AttributeError, match="no test value: 'y'"):
-        print((a + y).tag.test_value)

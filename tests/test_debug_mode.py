@@ -1,0 +1,140 @@
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from models import convolutional, embedding, recurrent
+from random_graphs import check_random_graph
+
+import symdl
+import symdl.tensor as T
+from codegen import expr as E
+from codegen.program import For, If, Store
+from codegen.units import Unit, with_each_unit
+from symdl.compile import BadOptimization, BadThunkOutput, DebugMode, generate
+from symdl.inspecting.kernels import kernels_of
+from symdl.rewrite import add_node_rule, add_rule
+from symdl.tensor.scalar_op import ScalarOp, same
+
+pytestmark = pytest.mark.usefixtures("own_rules")
+x = T.dvector("x")
+
+
+def plant_rule(**options):
+    @add_rule(**options)
+    def root_of_square(x):
+        """Only where x is not negative."""
+        return T.sqrt(x * x), x
+
+
+def test_a_bad_rule_is_named_on_the_arguments_that_show_it():
+    plant_rule()
+    total = symdl.shared(0.0)
+    root = T.sqrt(x * x)
+    f = symdl.function([x], root, updates={total: total + 1}, mode="DebugMode")
+    assert f([1, 2]).tolist() == [1, 2]
+    with pytest.raises(BadOptimization, match=r"(?s)'root_of_square'.*-2.0 instead of 2.0 at \(1,\).*root = T.sqrt"):
+        f([1, -2])
+    assert total.get_value() == 1
+    assert symdl.function([x], root, mode=DebugMode().excluding("root_of_square"))([-2]) == 2
+
+
+def test_a_bad_rule_is_found_in_the_step_of_a_loop_that_shows_it():
+    plant_rule()
+    steps, _ = symdl.scan(lambda term, total: T.sqrt(T.sqr(total + term) * 1) + T.sqrt(term * term), x, 0.0)
+    with pytest.raises(BadOptimization, match=r"(?s)root_of_square.*in step 2 of the loop"):
+        symdl.function([x], steps, mode="DebugMode")([1, 2, -1, 3])
+
+
+def test_a_bad_rule_is_found_that_only_grad_has_applied():
+    plant_rule(group="stability")
+    with pytest.raises(BadOptimization, match="root_of_square"):
+        symdl.function([x], T.grad(T.sqrt(x * x).sum(), x), mode="DebugMode")([-1])
+
+
+def test_a_rule_that_changes_a_shape_is_stopped_before_its_code_runs():
+    @add_node_rule
+    def shorten(y):
+        return y.owner.inputs[0][1:] if y.owner.op.name == "tanh" else None
+
+    with pytest.raises(BadOptimization, match=r"(?s)'shorten'.*the shape \(2,\) instead of \(3,\)"):
+        symdl.function([x], T.tanh(x) + x, mode="DebugMode")([1, 2, 3])
+
+
+def spoiled(statements):
+    def one(statement):
+        if isinstance(statement, For | If):
+            return replace(statement, body=spoiled(statement.body))
+        if not isinstance(statement, Store):
+            return statement
+        is_kept = [target.param.role != "local" and E.is_float(value.dtype) for target, value in statement.assignments]
+        return Store([(t, v * 1.02 + 0.02 if kept else v) for (t, v), kept in zip(statement.assignments, is_kept)])
+
+    return list(map(one, statements))
+
+
+@pytest.mark.parametrize("model", [recurrent, embedding, convolutional])
+def test_a_bad_kernel_is_named_whichever_it_is(model, monkeypatch):
+    schedule, named_first, planted = generate.cpu.schedule, 0, []
+
+    def plant(*arguments):
+        numbers = iter(range(1000))
+
+        def change(item):
+            if not isinstance(item, Unit):
+                return [item]
+            return [replace(k, body=spoiled(k.body)) for k in item.steps] if next(numbers) == victim else item.steps
+
+        return with_each_unit(schedule(*arguments), change)
+
+    f, arguments = model(device="cpu")
+    reports = kernels_of(f, *arguments)
+    monkeypatch.setattr(generate.cpu, "schedule", plant)
+    for victim, report in list(enumerate(reports))[:: 1 + len(reports) // 7]:
+        f, arguments = model(mode="DebugMode", device="cpu")
+        before = [w.get_value() for w in f.get_shared()]
+        if kernels_of(f, *arguments)[victim].source.split("(", 1)[1] == report.source.split("(", 1)[1]:
+            continue  # it stores no float in a plain way
+        with pytest.raises(BadThunkOutput) as caught:
+            f(*arguments)
+        planted.append(name := f"{kernels_of(f, *arguments)[victim].name} (")
+        assert name in str(caught.value)
+        assert "models.py" in str(caught.value)
+        named_first += str(caught.value).startswith(name)
+        for w, value in zip(f.get_shared(), before):
+            np.testing.assert_array_equal(w.get_value(), value)
+    assert named_first > len(planted) / 2 > 1
+
+
+def test_a_bad_native_form_is_blamed_on_its_kernel_and_a_borrowed_value_is_put_back():
+    halve = ScalarOp("halve_badly", same, lambda v: v / 2, native=lambda v: E.select(v < 3, v * 0.5, v))
+    storage = np.array([1.0, 2.0, 4.0])
+    w = symdl.shared(storage, "w", borrow=True)
+    with pytest.raises(BadThunkOutput, match=r"(?s)^kernel0 \(halve_badly\).*4.0 instead of 2.0 at \(2,\); 1 of 3"):
+        symdl.function([], updates={w: halve(w)}, mode="DebugMode")()
+    assert storage.tolist() == w.get_value().tolist() == [1, 2, 4]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rounding_is_no_fault(dtype):
+    v = T.vector(dtype=dtype)
+    stable = [T.log(1 - T.nnet.sigmoid(v)), T.log(1 + T.exp(v)), T.log(1 + v * v), T.exp(v) / T.exp(v).sum()]
+    cancelling = [T.tanh(v) - T.sinh(v) / T.cosh(v), T.cosh(v) ** 2 - T.sinh(v) ** 2, T.sin(v) ** 2 + T.cos(v) ** 2 < 1]
+    chaotic, _ = symdl.scan(lambda h: T.sin(30 * h), outputs_info=v, n_steps=40)
+    f = symdl.function([v], [*stable, *cancelling, chaotic], mode="DebugMode")
+    for values in (np.linspace(-20, 20, 401), np.geomspace(1e-30, 1e3, 401), -np.geomspace(1e-30, 1e3, 401)):
+        softplus = f(values.astype(dtype))[1]
+        np.testing.assert_allclose(softplus, np.logaddexp(0, values), rtol=1e-4, atol=1e-30)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_graphs_pass(seed):
+    check_random_graph(random.Random(seed), calls=2, mode="DebugMode")
+
+
+def test_effects_happen_once_and_ordinary_errors_stay_ordinary(capsys):
+    f = symdl.function([x], symdl.printing.Print("x")(x * 1)[2] + 1, mode="DebugMode")
+    assert f([1, 2, 3]) == 4
+    assert capsys.readouterr().out == "x __str__ = [1. 2. 3.]\n"
+    with pytest.raises(IndexError, match="index 2 is out of range"):
+        f([1])
