@@ -31,7 +31,7 @@ def _of_polynomial(expr: Expr, spans: Sequence[Span]) -> Span:
 
 def span_of(expr: Expr, spans: Sequence[Span]) -> Span:
     """`spans` are those of its operands."""
-    lows, highs = zip(*spans)
+    lows, highs = zip(*spans or [ANY])
     match expr.op:
         case "poly":
             return _of_polynomial(expr, spans)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,10 @@ class Op:
     otypes: Sequence[TensorType] | None = None
     default_output: int | None = None
     has_effect = False  # as `Print` has, whose results are its inputs
+
+    @cached_property
+    def name(self) -> str | None:
+        return type(self).__name__
 
     def make_node(self, *inputs: Any) -> Apply:
         if self.itypes is None or self.otypes is None:

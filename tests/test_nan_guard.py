@@ -32,7 +32,7 @@ def test_the_first_operation_is_named_with_its_operand_and_line():
         (T.exp(x).argmax(), 1000, "exp made an infinity"),
         (T.tanh(1 / x), 0, "true_div made an infinity"),
         (T.sqrt(x) > 0, -1, "sqrt made NaN"),
-        (T.outer(x, x)[::-1].sum(), 1e6, "dot made 1e+12"),
+        (T.outer(x, x)[::-1].sum(), 1e6, "mul made 1e+12"),
         (T.switch(x > 0, -np.inf, 0) + np.inf, 1, "add made NaN"),
         (T.switch(x < 1, T.log(x), T.sqrt(x - 2)), 1, "sqrt made NaN"),
     ],
@@ -61,7 +61,7 @@ def test_what_is_discarded_meant_or_stabilised_passes():
 def test_library_code_raises_no_false_alarm():
     for model in (convolutional, embedding, recurrent):
         (guarded, arguments), (plain, _) = model(mode="NanGuardMode"), model(mode="FAST_COMPILE")
-        assert [guarded(*arguments) for _ in "12"] == pytest.approx([plain(*arguments) for _ in "12"], rel=1e-5)
+        np.testing.assert_allclose(*([f(*arguments), f(*arguments)] for f in (guarded, plain)), rtol=1e-5)
     for case in CASES:
         wanted, inputs = np.asarray(case.reference(*case.arguments)), declared(case.arguments)
         if all(np.all(np.abs(value) < 1e10) for value in (wanted, *case.arguments)):

@@ -32,7 +32,10 @@ def test_a_product_has_its_operations_bytes_line_and_memory():
     assert "product = a @ b" in str(f.profile)
     f.profile.reset()
     f(np.ones((30, 20), "float32"), np.ones((20, 40), "float32"))
-    assert (f.profile.fct_callcount, kernels_of(f, np.ones((30, 20), "f"), np.ones((20, 40), "f"))[-1].timing.runs) == (1, 1)
+    assert (f.profile.fct_callcount, kernels_of(f, np.ones((30, 20), "f"), np.ones((20, 40), "f"))[-1].timing.runs) == (
+        1,
+        1,
+    )
 
 
 def test_kernels_inside_loops_are_timed_and_left_as_they_are():
@@ -77,7 +80,9 @@ def test_callbacks_sparse_arguments_kept_inputs_and_other_modes():
 
 
 def test_the_flag_prints_a_profile_at_exit():
-    script = "import symdl; symdl.config.profile = True; x = symdl.tensor.vector(); symdl.function([x], -x, name='f')([1])"
+    script = (
+        "import symdl; symdl.config.profile = True; x = symdl.tensor.vector(); symdl.function([x], -x, name='f')([1])"
+    )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert done.stderr.startswith("Profile of function f(")
     assert "kernel0" in done.stderr

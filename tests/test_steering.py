@@ -132,17 +132,20 @@ def test_a_rule_may_give_a_number_or_call_python():
         (lambda node, a: node + 0.5, RuntimeError, "keep firing on their own results: faulty"),
         (lambda node, a: T.tanh(a + 1), RuntimeError, "keep firing on their own results: faulty"),
         (lambda node, a: a.sum(), TypeError, r"'faulty' replaces float64\[\?\] by float64\[\]"),
+        (lambda node, a: a[1:], ValueError, r"'faulty' has changed a shape, which was \(1,\)"),
+        (lambda node, a: a + a[5], IndexError, "index 5 is out of range"),
         (lambda node, a: y, ValueError, "'faulty' brings in a variable"),
         (lambda node, a: 1 / 0, ZeroDivisionError, "in the rule 'faulty', applied to tanh"),
     ],
 )
-def test_a_faulty_rule_is_named(change, error, message):
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_a_faulty_rule_is_named(change, error, message, in_loop):
     @add_node_rule
     def faulty(node):
         return change(node, node.owner.inputs[0]) if node.owner.op.name == "tanh" else None
 
     with pytest.raises(error, match=message):
-        symdl.function([x], T.tanh(x))([1])
+        symdl.function([x], symdl.scan(T.tanh, outputs_info=x, n_steps=2)[0] if in_loop else T.tanh(x))([1])
 
 
 def test_rules_that_are_refused():

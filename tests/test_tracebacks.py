@@ -73,7 +73,7 @@ CASES = {
 @pytest.mark.parametrize("mode", ["FAST_RUN", "FAST_COMPILE", "DebugMode"])
 @pytest.mark.parametrize("name", CASES)
 def test_an_error_is_short_and_names_the_line(name, mode):
-    with pytest.raises(Exception) as caught:  # noqa: B017
+    with pytest.raises(Exception) as caught:
         symdl.function([m, v, i], CASES[name](), mode=mode, on_unused_input="ignore")(*ARGUMENTS)
     entry = caught.tb
     while entry.tb_next and entry.tb_next.tb_frame.f_code.co_name == "<lambda>":  # a script has one frame here

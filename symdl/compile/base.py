@@ -203,7 +203,7 @@ class Function:
         try:
             return generate(self.computation, variant, target, instrument, stopwatch)
         except AlwaysFails as doomed:
-            check = self.computation.checks[doomed.status - 1]
+            check = self.computation.check_with(doomed.status)
             if len(args) < len(self._parameters):
                 raise refusal(check.error, "no arguments can pass this operation's checks", check.node.origin) from None
             raise failure(check, self._leaves(args)) from None

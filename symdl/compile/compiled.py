@@ -117,8 +117,9 @@ class CompiledFunction(Function):
     @brief
     def _fail(self, status: int, args: Sequence[Any]) -> None:
         if status == FAILED_IN_LOOP:  # the interpreter finds the trip and the values
-            Rehearsal(self.computation.roots, self.computation.checks)(self._leaves(args))
+            _, roots, checks, conditions, _ = self.computation.optimized
+            Rehearsal(roots, checks, conditions)(self._leaves(args))
             raise refusal(ValueError, "a check inside a loop failed, by so little that the interpreter passes it")
         if status < 0:
             raise refusal(MemoryError, "the arrays of this call are too large to allocate")
-        raise failure(self.computation.checks[status - 1], self._leaves(args))
+        raise failure(self.computation.check_with(status), self._leaves(args))

@@ -99,7 +99,10 @@ class Computation:
 
     @cached_property
     def optimized(self) -> Optimized:
-        return self.optimizer([check.condition for check in self.checks], self.roots)
+        return self.optimizer(self.checks, self.roots)
+
+    def check_with(self, status: int) -> Check:
+        return (self.checks if status <= len(self.checks) else self.optimized.checks)[status - 1]
 
     @cached_property
     def checks_on_shapes(self) -> list[Check]:

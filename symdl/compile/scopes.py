@@ -185,7 +185,7 @@ class FunctionScope(Scope):
 
     def run(self) -> None:
         computation, builder, optimized = self.computation, self.builder, self.computation.optimized
-        checks = ((n, *pair) for n, pair in enumerate(zip(computation.checks, optimized.conditions), 1))
+        checks = ((n, *pair) for n, pair in enumerate(zip(optimized.checks, optimized.conditions), 1))
         results = self.lower(checks, optimized.plain_roots)
         for tensor in results[: len(computation.outputs)]:
             builder.result(tensor)

@@ -184,7 +184,7 @@ class _KernelChecker(Rehearsal):
 
     def __init__(self, computation: Computation, probes: _Probes) -> None:
         optimized, self.probes = computation.optimized, probes
-        super().__init__(optimized.plain_roots, computation.checks, optimized.conditions)
+        super().__init__(optimized.plain_roots, optimized.checks, optimized.conditions)
 
     def call(self, node: Variable, op: P.Callback, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
         return self.probes.answers.get(_call_key(op, arrays)) or super().call(node, op, arrays)

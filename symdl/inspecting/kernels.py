@@ -82,7 +82,7 @@ def _summary(nodes: Sequence[Variable]) -> str:
 
 def _buffer_report(buffer: Buffer, is_written: bool, holder: Variable | None) -> BufferReport:
     kind = "shared" if isinstance(holder, SharedVariable) else "constant" if isinstance(holder, Constant) else "input"
-    name = str((holder and (holder.name or (holder.op and holder.op.name))) or "")
+    name = "" if holder is None else str(holder.name or (holder.op.name if holder.op else ""))
     shape = ", ".join(str(n.param) if n.op == "const" else "?" for n in buffer.shape)
     role = kind if buffer.role == "operand" else buffer.role
     return BufferReport(name, role, f"{buffer.dtype}[{shape}]", E.static(buffer.nbytes), is_written)

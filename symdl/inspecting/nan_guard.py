@@ -39,7 +39,7 @@ class _Guard(Interpreter):
 
     def __init__(self, computation: Computation) -> None:
         optimized = computation.optimized
-        super().__init__(optimized.plain_roots, computation.checks, optimized.conditions)
+        super().__init__(optimized.plain_roots, optimized.checks, optimized.conditions)
         assert isinstance(computation.mode, NanGuardMode)
         self.mode = computation.mode
         self.culprits: list[_Culprit] = []

@@ -28,7 +28,9 @@ def _disturbed(node: Variable, value: Any, random: np.random.Generator, sign: in
     if isinstance(node.op, P.Item) and size.size:  # a loop's sum over its trips may have cancelled
         size = size + size.mean() + 1e-2
     amount = _DISTURBANCE[node.dtype] * size + np.finfo(node.dtype).tiny * (size > 0)
-    return (value + amount * random.choice([-sign, sign], size.shape)).astype(node.dtype)
+    return (value + amount * random.choice([-sign, sign], size.shape) * random.uniform(0.5, 1.5, size.shape)).astype(
+        node.dtype
+    )
 
 
 def _trials(steps: Sequence[Variable], values: Mapping[Variable, Any]) -> list[np.ndarray]:

@@ -47,6 +47,8 @@ def _register(function: Any, change: Change, tracks: tuple[Hashable, ...], group
             raise refusal(TypeError, f"the rule {name!r} replaces {node.type} by {new.type}", defined)
         if _has_new_input(new, node):
             raise refusal(ValueError, f"the rule {name!r} brings in a variable that the graph lacks there", defined)
+        if any(isinstance(x.op, P.IfElse) for x in toposort([new], {node, *node.inputs})):
+            raise refusal(ValueError, f"the rule {name!r} cannot bring in an ifelse; use switch", defined)
         return new
 
     RULES[:] = [rule for rule in RULES if rule.name != name]  # a notebook's cell may run again

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from symdl import primitives as P
+from symdl.checks import Check, collect_checks, same_shape
 from symdl.errors import built_at, refusal
 from symdl.graph import Constant, Variable
 from symdl.shapes import Shapes
@@ -73,6 +74,7 @@ class Rewriter:
         self.shapes = Shapes()
         self.done: dict[Variable, Variable] = {}
         self.log: list[Firing] = []
+        self._unchecked: list[Firing] = []
         self._seen: dict[Hashable, Variable] = {}
 
     def _merged(self, node: Variable) -> Variable:
@@ -89,9 +91,8 @@ class Rewriter:
             return node
         body = node.op.body
         if body not in self._bodies:
-            roots = self([*body.conditions, *body.results])
-            count = len(body.conditions)
-            self._bodies[body] = new = replace(body, conditions=tuple(roots[:count]), results=tuple(roots[count:]))
+            checks, conditions, results = self.scope(body.checks, body.conditions, body.results)
+            self._bodies[body] = new = replace(body, checks=checks, conditions=conditions, results=results)
             self._bodies[new] = new
         with built_at(node.origin):
             return node if self._bodies[body] is body else replace(node.op, body=self._bodies[body])(*node.inputs)
@@ -109,6 +110,7 @@ class Rewriter:
             for rule in (*self.rules[None], *self.rules[kind_of(node)]):
                 if (new := rule.change(node, self.shapes)) is not None:
                     self.log.append(Firing(rule, node, new, self._conformed(new, node)))
+                    self._unchecked += self.log[-1:] * (not rule.is_builtin)
                     return self.log[-1].conformed
         return None
 
@@ -117,6 +119,20 @@ class Rewriter:
         names = dict.fromkeys(rule.name for rule in sorted(recent, key=lambda rule: rule.is_builtin))
         problem = f"rewriting does not end, as these rules keep firing on their own results: {', '.join(names)}"
         return refusal(RuntimeError, problem, node.origin)
+
+    def scope(
+        self, checks: Sequence[Check], conditions: Sequence[Variable], roots: Sequence[Variable]
+    ) -> tuple[tuple[Check, ...], tuple[Variable, ...], tuple[Variable, ...]]:
+        """The same of a whole graph or of a loop's body, with more checks for whatever users' rules have built."""
+        outer, self._unchecked = self._unchecked, []
+        done = self([*conditions, *roots])
+        more = collect_checks([firing.conformed for firing in self._unchecked])
+        for firing in self._unchecked:
+            problem = f"the rule {firing.rule.name!r} has changed a shape, which was {{}}"
+            with built_at(firing.before.origin):
+                more += same_shape(firing.conformed, self.shapes[firing.before], problem)
+        added, self._unchecked = self([check.condition for check in more]), outer
+        return (*checks, *more), (*done[: len(conditions)], *added), tuple(done[len(conditions) :])
 
     def __call__(self, roots: Sequence[Variable]) -> list[Variable]:
         done = self.done

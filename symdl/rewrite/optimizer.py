@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from symdl.checks import Check
 from symdl.configuration import config
 from symdl.errors import nearest, refusal, user_line
 from symdl.graph import Variable
@@ -48,10 +49,11 @@ def _configured_choices() -> list[Choice]:
 
 
 class Optimized(NamedTuple):
-    """`roots` keep their composites. `plain_roots`, and the `conditions` of the checks, are what a back end runs."""
+    """`roots` keep their composites. `plain_roots`, and the `conditions` of the `checks`, are what a back end runs."""
 
     roots: Sequence[Variable]
     plain_roots: Sequence[Variable]
+    checks: Sequence[Check]
     conditions: Sequence[Variable]
     firings: Sequence[Firing]
 
@@ -84,8 +86,8 @@ class Optimizer:
     def has_custom_rules(self) -> bool:
         return not all(rule.is_builtin for rule in self.rules)
 
-    def __call__(self, conditions: Sequence[Variable], roots: Sequence[Variable]) -> Optimized:
-        simplifier, speller, count = Rewriter(self.rules), Rewriter(rules_in(*REQUIRED_GROUPS)), len(conditions)
-        simple = simplifier([*conditions, *roots])
-        plain = speller(simple)
-        return Optimized(simple[count:], plain[count:], plain[:count], simplifier.log + speller.log)
+    def __call__(self, checks: Sequence[Check], roots: Sequence[Variable]) -> Optimized:
+        simplifier, speller = Rewriter(self.rules), Rewriter(rules_in(*REQUIRED_GROUPS))
+        checks, conditions, simple = simplifier.scope(checks, [check.condition for check in checks], roots)
+        checks, conditions, plain = speller.scope(checks, conditions, simple)
+        return Optimized(simple, plain, checks, conditions, simplifier.log + speller.log)
