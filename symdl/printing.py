@@ -64,6 +64,7 @@ class Print(Op):
     """Gives its input, and prints these `attrs` of the array on the way. It runs only if its result is used."""
 
     __props__ = ("message", "attrs", "global_fn")
+    has_effect = True
 
     def __init__(
         self, message: str = "", attrs: Sequence[str] = ("__str__",), global_fn: Any = _print_attributes

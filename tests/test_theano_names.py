@@ -143,7 +143,7 @@ def test_no_module_is_empty(theano, path):
 @pytest.mark.parametrize(
     ("code", "error", "words"),
     [
-        ("theano.compile.DebugMode", AttributeError, "theano.compile.DebugMode; use mode='FAST_COMPILE'"),
+        ("theano.compile.MonitorMode", AttributeError, "theano.compile.MonitorMode; use NanGuardMode"),
         ("theano.tensor.tnah", AttributeError, "theano.tensor.tnah; the nearest name is 'tanh'"),
         ("from theano.tensor import DimShuffle", ImportError, "theano.tensor.DimShuffle; use x.dimshuffle"),
         ("import theano.sandbox.cuda.blas", ImportError, "theano.sandbox.cuda.blas; use the ordinary operation"),

@@ -213,7 +213,7 @@ class Session:
         stretch(launcher, self._inbox, *fixed)
         if not downloads:
             return
-        launcher.touching(["inbox", *(download.region for download in downloads)], ())
+        launcher.touching(["inbox", "clock", *(download.region for download in downloads)], ())
         parcels = [download for download in downloads if download.nbytes <= _MOST_MAILED_BYTES][:_PARCELS]
         for download in downloads:
             if download.nbytes and download not in parcels:
