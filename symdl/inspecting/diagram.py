@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import itertools
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +13,13 @@ from typing import TYPE_CHECKING, Any
 from symdl import primitives as P
 from symdl.errors import refusal
 from symdl.inspecting.listing import Statement, walk
+from symdl.inspecting.rows import narrow_rows, natural_ranks
+from symdl.inspecting.terms import printable
 
 if TYPE_CHECKING:
     import pygraphviz
 
-MOST_STATEMENTS = 6000
+MOST_STATEMENTS = 5000
 LEAVES = ("input", "shared", "constant")
 
 # The fill and the border of each family of statements, by Theano's name for it.
@@ -42,17 +45,12 @@ _FAMILY_OF_OP: dict[Any, str] = {
     P.Contract | P.Correlate: "Dot",
     P.Reduce | P.Accumulate | P.SumTo | P.Composite: "Sum",
     P.Broadcast | P.Iota: "Alloc",
-    P.Size: "Shape",
     P.View | P.Scatter | P.Concat: "Subtensor",
 }
-_COLUMNS = 30  # of a box
+_COLUMNS = 26  # of a box
+_COLUMNS_OF_A_ROW = 62
 _LONG_EDGE = 8  # in ranks
 _MOST_CROSSED_RANKS = 600  # by all long edges together
-
-
-def printable(text: str) -> str:
-    """With escapes for control characters and the like, which no markup can carry."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _escaped(text: str) -> str:
@@ -60,9 +58,15 @@ def _escaped(text: str) -> str:
     return html.escape(printable(text)).replace("\\", "\\\\")
 
 
+def _rows(text: str, columns: int) -> list[str]:
+    return [_escaped(row) for row in textwrap.wrap(text, columns, break_long_words=False, break_on_hyphens=False)]
+
+
 def family(statement: Statement) -> str:
     if statement.kind != "operation":
         return _FAMILY_OF_KIND.get(statement.kind, "Scan")
+    if statement.type == "int64[]":
+        return "Shape"
     ops = (x.op for x in statement.defines)
     return next((name for op in ops for kinds, name in _FAMILY_OF_OP.items() if isinstance(op, kinds)), "Elemwise")
 
@@ -92,13 +96,16 @@ class Diagram:
 
     def __init__(self, statements: Sequence[Statement], prefix: str = "n") -> None:
         self.scopes: dict[Statement, Statement | None] = {}
+        self.depths: dict[Statement, int] = {}
         around: list[Statement | None] = [None]
         for depth, statement in walk(statements):
-            self.scopes[statement] = around[depth]
+            self.scopes[statement], self.depths[statement] = around[depth], depth
             around[depth + 1 :] = [statement]
         self.ids = {statement: f"{prefix}{n}" for n, statement in enumerate(self.scopes)}
         self.frames: dict[Group | Statement, list[str]] = defaultdict(list)  # their ids, once it is drawn
         self.edges = [(source, statement) for statement in self.ids for source in statement.reads]
+        self.groups: Mapping[Statement, Group] = {}
+        self.rows: list[list[Statement]] = []  # or else Graphviz chooses them
         joined = {end for edge in self.edges for end in edge}
         self.boxes = [x for x in self.ids if x in joined or not x.body]  # a header may be only the label of its frame
 
@@ -107,38 +114,41 @@ class Diagram:
             message = f"{caller} lays out at most {MOST_STATEMENTS:,} statements, and this graph has {len(self.ids):,}"
             raise refusal(ValueError, f"{message}; {advice}")
 
-    def _spans(self) -> dict[tuple[Statement, Statement], int]:
-        """About how many ranks each edge descends, with each box just above its first reader."""
-        rank: dict[Statement, int] = {}
-        for x in self.ids:
-            rank[x] = 1 + max((rank.get(source, 0) for source in x.reads), default=0)
-        first_read: dict[Statement, int] = {}
-        for x in reversed(self.ids):
-            rank[x] = first_read.get(x, rank[x] + 1) - 1
-            first_read |= {source: min(first_read.get(source, rank[x]), rank[x]) for source in x.reads}
-        return {(source, reader): rank[reader] - rank[source] for source, reader in self.edges}
-
-    def without_long_edges(self, from_leaves: bool = False) -> Diagram:
+    def without_long_edges(self) -> Diagram:
         """Layout costs time for each rank that an edge crosses, and many long edges cannot be followed anyway.
 
-        Every box keeps an edge, and its text names its operands. `from_leaves` also drops all but the short edges from
-        inputs and weights, which would run alongside the whole of a gradient.
+        The text of a box still names its operands.
         """
-        spans = self._spans()
+        rank = {x: n for n, row in enumerate(self.rows) for x in row} or natural_ranks(self.boxes)
+        spans = {(source, reader): rank[reader] - rank[source] for source, reader in self.edges}
         if sum(span for span in spans.values() if span > _LONG_EDGE) > _MOST_CROSSED_RANKS:
             self.edges = [edge for edge in self.edges if spans[edge] <= _LONG_EDGE]
-        if from_leaves:
-            self.edges = [edge for edge in self.edges if edge[0].kind not in LEAVES or spans[edge] <= 2]
         return self
+
+    def as_column(self, groups: Mapping[Statement, Group]) -> Diagram:
+        """Makes it narrow. Only the first edge from an input, a weight or an extent is drawn, and any short ones."""
+        self.groups = groups
+        loops: dict[Statement | None, tuple[Statement, ...]] = {None: ()}
+        for x, scope in self.scopes.items():
+            loops[x] = loops[scope] + (x,) * bool(x.body)
+        frames = {x: (*loops[x], (self.scopes[x], groups[x])) if x in groups else loops[x] for x in self.boxes}
+        widths = {x: max(min(len(heading(x)), _COLUMNS), len(x.type) * 4 // 5) + 4 for x in self.boxes}
+        self.rows = narrow_rows(frames, widths, _COLUMNS_OF_A_ROW)
+        rank = {x: n for n, row in enumerate(self.rows) for x in row}
+        reach = {x: len(self.rows) for x in self.boxes}
+        for source, reader in self.edges:
+            if (source.kind in LEAVES and family(reader) != "Shape") or family(source) == "Shape":
+                reach[source] = min(reach[source], max(rank[reader], rank[source] + 2))
+        self.edges = [(source, reader) for source, reader in self.edges if rank[reader] <= reach[source]]
+        return self.without_long_edges()
 
     def _box(self, statement: Statement, number: int, style: Style) -> dict[str, str]:
         text = heading(statement)
         text = text if len(text) <= style.longest else text[: max(style.longest - 3, 0)] + "..."
-        rows = [_escaped(row) for row in textwrap.wrap(f"#{number} " * style.is_numbered + text, _COLUMNS)]
+        rows = _rows(f"#{number} " * style.is_numbered + text, _COLUMNS)
         if statement.type and style.has_type(statement):
             rows += [
-                f'<font point-size="10" color="#5b677c">{_escaped(row)}</font>'
-                for row in textwrap.wrap(statement.type, _COLUMNS)
+                f'<font point-size="10" color="#5b677c">{row}</font>' for row in _rows(statement.type, 2 * _COLUMNS)
             ]
         cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
         label = f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
@@ -146,29 +156,29 @@ class Diagram:
         if chosen := style.colours.get(statement.operation) or style.colours.get(family(statement)):
             fill = border = chosen
         colours = {"fillcolor": fill if style.is_filled else "white", "color": border}
-        return {"id": self.ids[statement], "label": label, "tooltip": " ", **colours}
+        return {"id": self.ids[statement], "label": label, **colours}
 
     def _frame(self, parent: Any, owner: Group | Statement, identity: str, label: str) -> Any:
         self.frames[owner].append(identity)
         kind, fill, border = (
             ("kernel", "#e9eef7", "#bcc8dc") if isinstance(owner, Group) else ("loop", "#f7f3ff", COLOURS["Scan"][1])
         )
-        looks = {"class": kind, "style": "rounded,filled", "fillcolor": fill, "color": border, "tooltip": " "}
-        text = "".join(f'{_escaped(row)}<br align="left"/>' for row in textwrap.wrap(label, 2 * _COLUMNS))
+        looks = {"class": kind, "style": "rounded,filled", "fillcolor": fill, "color": border}
+        text = "".join(f'{row}<br align="left"/>' for line in label.splitlines() for row in _rows(line, 2 * _COLUMNS))
         frame = parent.add_subgraph(name=f"cluster_{identity}")
-        frame.graph_attr.update(looks, id=identity, label=f"<{text}>")
+        frame.graph_attr.update(looks, id=identity, label=f"<{text}>" if text else "")
         return frame
 
-    def graph(self, style: Style | None = None, groups: Mapping[Statement, Group] | None = None) -> pygraphviz.AGraph:
+    def graph(self, style: Style | None = None) -> pygraphviz.AGraph:
         """Users' text is only ever in labels."""
         import pygraphviz
 
         font = {"fontname": "monospace", "fontcolor": "#1c2433"}
         graph = pygraphviz.AGraph(name="symdl", directed=True, strict=False)
         graph.graph_attr.update(font, fontsize=11, labeljust="l", newrank="true", nodesep=0.2, ranksep=0.3, pad=0.15)
-        graph.graph_attr.update(nslimit=2, nslimit1=2, mclimit=0.5)  # near enough to the best, in a bounded time
-        graph.node_attr.update(font, fontsize=12, shape="box", style="rounded,filled", margin="0.1,0.04", height=0.3)
-        graph.edge_attr.update(color="#97a3b6", arrowsize=0.6, tooltip=" ")
+        graph.graph_attr.update(nslimit=4, nslimit1=4, mclimit=0.5)  # near enough to the best, in a bounded time
+        graph.node_attr.update(font, fontsize=12.5, shape="box", style="rounded,filled", margin="0.1,0.04", height=0.3)
+        graph.edge_attr.update(color="#97a3b6", arrowsize=0.6)
         frames: dict[Any, Any] = {None: graph}
         boxes = set(self.boxes)
         for number, (statement, scope) in enumerate(self.scopes.items()):
@@ -176,7 +186,7 @@ class Diagram:
             if statement.body:
                 label = "" if statement in boxes else heading(statement)
                 frame = frames[statement] = self._frame(frame, statement, identity + "f" * (statement in boxes), label)
-            elif groups and (group := groups.get(statement)):
+            elif group := self.groups.get(statement):
                 if (scope, group) not in frames:
                     frames[scope, group] = self._frame(frame, group, f"{identity}k", group.label)
                 frame = frames[scope, group]
@@ -186,6 +196,12 @@ class Diagram:
         for edge in self.edges:
             ends = [self.ids[end] for end in edge]
             graph.add_edge(*ends, id="-".join(ends))
+        drawn = set(self.edges)
+        for above, below in itertools.pairwise(self.rows):
+            for edge in itertools.product(above, below):
+                is_spine = edge == (above[-1], below[-1])  # kept straight, or the column would drift sideways
+                if is_spine or edge not in drawn:
+                    graph.add_edge(*(self.ids[end] for end in edge), style="invis", weight=12 if is_spine else 1)
         states = {x.name: x for x in self.boxes if x.kind == "state"}
         for x in self.boxes:
             if x.kind == "next" and x.name in states:

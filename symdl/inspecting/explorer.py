@@ -1,0 +1,258 @@
+"""`explain`: one page that shows what the compiler made of a function. The page's own files are in `page/`."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import html
+import json
+import linecache
+import os
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from importlib import resources
+from string import Template
+from typing import Any
+
+from symdl.compile.base import Function
+from symdl.errors import Origin, brief, refusal
+from symdl.graph import Variable
+from symdl.inspecting.diagram import LEAVES, Diagram, Group, heading, svg_element
+from symdl.inspecting.drawing import check_path, write
+from symdl.inspecting.kernels import KernelReport, _is_work, kernels_of
+from symdl.inspecting.listing import Statement, formula, listing
+from symdl.inspecting.profiling import _duration as duration
+from symdl.inspecting.profiling import _size as size
+from symdl.inspecting.terms import plain_name, printable
+from symdl.rewrite.engine import Firing, Rule
+
+_MOST_NODES = 30_000  # with more it is not worth the time to count its statements
+_MINOR_GROUPS = ("shapes", "constants")
+_FORMULA_WIDTH = 110
+_ADVICE = "debugprint has no limit, and a loop that is written with scan is drawn only once"
+
+
+def _highlighter(language: str) -> Callable[[str], str]:
+    """From code to markup in which all of it is escaped. It works by lines, as kernels have most in common."""
+    from pygments import highlight
+    from pygments.formatters import HtmlFormatter
+    from pygments.lexers import get_lexer_by_name
+
+    lexer, formatter = get_lexer_by_name(language), HtmlFormatter(nowrap=True)
+    highlighted = functools.cache(lambda line: highlight(line, lexer, formatter).rstrip("\n"))
+    return lambda code: "\n".join(map(highlighted, code.split("\n")))
+
+
+def _packed(markup: str) -> str:
+    """Highlighted code would be nine tenths of a large page. The browser unpacks a kernel when it is shown."""
+    return base64.b64encode(zlib.compress(markup.encode())).decode()
+
+
+class _Lines:
+    """The user's lines that the page refers to, in the order of their files. Folders are not shown."""
+
+    def __init__(self, origins: Iterable[Origin]) -> None:
+        self.numbers = {place: n for n, place in enumerate(sorted({(x.file, x.line) for x in origins}))}
+
+    def __getitem__(self, origin: Origin) -> int:
+        return self.numbers[origin.file, origin.line]
+
+    def of(self, origins: Iterable[Origin]) -> list[int]:
+        return list(dict.fromkeys(self[origin] for origin in origins))
+
+    def data(self) -> list[dict[str, Any]]:
+        files = {file: n for n, (file, _) in enumerate(self.numbers)}
+        highlighted = _highlighter("python")
+        return [
+            {
+                "file": printable(os.path.basename(file)),
+                "source": files[file],
+                "number": number,
+                "markup": highlighted(printable(linecache.getline(file, number).rstrip().expandtabs(4))),
+            }
+            for file, number in self.numbers
+        ]
+
+
+def _origins(statement: Statement) -> list[Origin]:
+    """A leaf that is written inside an expression was made elsewhere."""
+    return [x.origin for x in (*statement.defines, *(x for x in statement.folded if x.op))]
+
+
+def _kernels_by_statement(diagram: Diagram, kernels: Sequence[KernelReport]) -> dict[Statement, list[KernelReport]]:
+    """First the kernel that computes the statement's value, and then any that compute it again, or parts of it."""
+    computing: dict[Variable, list[KernelReport]] = defaultdict(list)
+    for kernel in kernels:
+        for node in kernel.nodes:
+            computing[node].append(kernel)
+    found = {}
+    for x in diagram.boxes:
+        if x.kind not in (*LEAVES, "row") and not x.body:
+            nodes = [*x.defines[::-1], *x.folded]
+            nodes = list(filter(_is_work, nodes)) or nodes  # a view of a result is in each kernel that reads it
+            found[x] = list(dict.fromkeys(kernel for node in nodes for kernel in computing.get(node, ())))
+    return found
+
+
+def _figures(kernel: KernelReport) -> list[tuple[str, str]]:
+    if not kernel.timing or not kernel.timing.seconds:
+        return []
+    runs, seconds, flops, traffic = kernel.timing
+    rates = [
+        (f"{amount / seconds / 1e9:.3g}", unit) for amount, unit in [(flops, "GFLOP/s"), (traffic, "GB/s")] if amount
+    ]
+    return [(duration(seconds / runs), f"each of {runs:,} run{'s' * (runs > 1)}"), *rates]
+
+
+def _label(kernel: KernelReport, drawn_depth: int) -> str:
+    title = " · ".join([kernel.name, *(value for value, _ in _figures(kernel)[:1])])
+    return title + "\nmoved out of the loop" * (kernel.depth < drawn_depth)
+
+
+def _rules(firings: Sequence[Firing], lines: _Lines) -> list[dict[str, Any]]:
+    by_rule: dict[Rule, list[dict[str, Any]]] = defaultdict(list)
+    for x in firings:
+        before, after = formula(x.before, _FORMULA_WIDTH), formula(x.after, _FORMULA_WIDTH)
+        by_rule[x.rule].append({"before": before, "after": after, "line": lines[x.before.origin]})
+    return [
+        {
+            "name": printable(rule.name),
+            "group": printable(rule.group),
+            "reason": printable(" ".join(rule.reason.split())),
+            "minor": rule.group in _MINOR_GROUPS,
+            "firings": found,
+        }
+        for rule, found in by_rule.items()
+    ]
+
+
+class _Report:
+    def __init__(self, function: Function, arguments: Sequence[Any]) -> None:
+        engine, variant, _ = function._variant_for(arguments, {})
+        computation, count = engine.computation, len(engine.computation.outputs)
+        if len(computation.nodes) > _MOST_NODES:
+            message = f"explain takes at most {_MOST_NODES:,} variables, and this graph has {len(computation.nodes):,}"
+            raise refusal(ValueError, f"{message}; {_ADVICE}")
+        shapes = {x: [n if n >= 0 else None for n in shape] for x, shape in zip(computation.leaves, variant.shapes)}
+
+        def diagram(name: str, roots: Sequence[Variable]) -> Diagram:
+            updates = dict(zip(computation.updates, roots[count:]))
+            made = Diagram(listing(computation.leaves, roots[:count], updates, shapes), name)
+            made.refuse_if_large("explain", _ADVICE)
+            return made
+
+        self.written = diagram("written", computation.roots)
+        self.optimized = diagram("optimized", computation.optimized.plain_roots)
+        self.firings = computation.optimized.firings
+        on_gpu = isinstance(engine._target, int)
+        self.language, other = ("CUDA", "C") if on_gpu else ("C", "CUDA")
+        self.own = kernels_of(function, *arguments)
+        self.languages = dict.fromkeys(self.own, self.language)
+        self.languages |= dict.fromkeys(kernels_of(function, *arguments, on_gpu=not on_gpu), other)
+        self.numbers = {kernel: n for n, kernel in enumerate(self.languages)}
+        self.kernels = _kernels_by_statement(self.optimized, self.own)
+        depths = {k[0]: depth for x, k in self.kernels.items() if k and (depth := self.optimized.depths[x])}
+        self.groups = {k: Group(_label(k, depths.get(k, 0))) for k in self.own}
+        origins = [origin for x in (*self.written.ids, *self.optimized.ids) for origin in _origins(x)]
+        origins += [origin for kernel in self.own for origin in kernel.lines]
+        self.lines = _Lines([*origins, *(x.before.origin for x in self.firings)])
+
+    def pictures(self) -> dict[str, str]:
+        groups = {x: self.groups[kernels[0]] for x, kernels in self.kernels.items() if kernels}
+        return {
+            "written": svg_element(self.written.as_column({}).graph()),
+            "optimized": svg_element(self.optimized.as_column(groups).graph()),
+        }
+
+    def _boxes(self) -> dict[str, Any]:
+        return {
+            identity: {
+                "text": heading(x),
+                "type": x.type,
+                "computed": x.kind not in LEAVES,
+                "lines": self.lines.of(_origins(x)),
+                "operands": [diagram.ids[source] for source in x.reads],
+                "kernels": [self.numbers[kernel] for kernel in self.kernels.get(x, ())],
+            }
+            for diagram in (self.written, self.optimized)
+            for x, identity in diagram.ids.items()
+        }
+
+    def _twins(self) -> dict[KernelReport, list[int]]:
+        """The other target's kernels that share work with each. A view counts only if there is nothing else."""
+        others: dict[Variable, list[int]] = defaultdict(list)
+        for kernel, n in self.numbers.items():
+            for node in kernel.nodes if n >= len(self.own) else ():
+                others[node].append(n)
+        work = {kernel: list(filter(_is_work, kernel.nodes)) or kernel.nodes for kernel in self.own}
+        return {kernel: sorted({n for x in nodes for n in others.get(x, ())}) for kernel, nodes in work.items()}
+
+    def _own_facts(self, kernel: KernelReport, twins: list[int]) -> dict[str, Any]:
+        runs, seconds = kernel.timing[:2] if kernel.timing else (0, 0)
+        buffers = [
+            ["writes" if x.is_written else "reads", printable(plain_name(x.name)), x.role, x.type]
+            + ["" if x.nbytes is None else size(x.nbytes)]
+            for x in kernel.buffers
+        ]
+        return {
+            "lines": self.lines.of(kernel.lines),
+            "groups": self.optimized.frames[self.groups[kernel]],
+            "twins": twins,
+            "buffers": buffers,
+            "seconds": seconds,
+            "runs": runs,
+            "shares": [(self.lines[origin], share) for origin, share in kernel.shares.items()],
+            "figures": _figures(kernel),
+        }
+
+    def data(self) -> dict[str, Any]:
+        """After `pictures`, which settles the frames."""
+        highlighters = {language: _highlighter(language) for language in ("C", "CUDA")}
+        sources: dict[tuple[str, str], int] = {}  # layers that are alike have the same code
+        twins = self._twins()
+        kernels = [
+            {
+                "name": kernel.name,
+                "summary": printable(kernel.summary),
+                "language": language,
+                "source": sources.setdefault((language, kernel.source), len(sources)),
+                **(self._own_facts(kernel, twins[kernel]) if kernel in twins else {}),
+            }
+            for kernel, language in self.languages.items()
+        ]
+        headers = [(diagram, x) for diagram in (self.written, self.optimized) for x in diagram.ids if x.body]
+        return {
+            "language": self.language,
+            "boxes": self._boxes(),
+            "loops": {diagram.frames[x][0]: diagram.ids[x] for diagram, x in headers},
+            "kernels": kernels,
+            "sources": [_packed(highlighters[language](source)) for language, source in sources],
+            "rules": _rules(self.firings, self.lines),
+            "lines": self.lines.data(),
+        }
+
+
+def _asset(name: str) -> str:
+    return (resources.files("symdl.inspecting.page") / name).read_text(encoding="utf-8")
+
+
+@brief
+def explain(function: Function, path: str | os.PathLike[str], *example_arguments: Any) -> None:
+    """Writes a page with the graph as written and as optimized, the rewrites, and the kernels.
+
+    It shows the routine for the example arguments, or else the newest, or else one for any extents. Nothing is run.
+    """
+    if not isinstance(function, Function):
+        raise refusal(TypeError, f"explain takes what symdl.function returns, not a {type(function).__name__}")
+    check_path(path)
+    report = _Report(function, example_arguments)
+    inputs = ", ".join(plain_name(x.name or "_") for x in function.computation.inputs)
+    page = Template(_asset("page.html")).substitute(
+        report.pictures(),
+        title=html.escape(printable(f"{plain_name(function.name or 'function')}({inputs})")),
+        data=json.dumps(report.data(), separators=(",", ":")).replace("<", "\\u003c"),  # so no text ends the script
+        style=_asset("page.css"),
+        script=_asset("viewer.js") + _asset("page.js"),
+    )
+    write(path, page.encode())
