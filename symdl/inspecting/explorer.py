@@ -20,10 +20,9 @@ from symdl.errors import Origin, brief, refusal
 from symdl.graph import Variable
 from symdl.inspecting.diagram import LEAVES, Diagram, Group, heading, svg_element
 from symdl.inspecting.drawing import check_path, write
-from symdl.inspecting.kernels import KernelReport, _is_work, kernels_of
+from symdl.inspecting.kernels import BufferReport, KernelReport, _is_work, kernels_of
 from symdl.inspecting.listing import Statement, formula, listing
-from symdl.inspecting.profiling import _duration as duration
-from symdl.inspecting.profiling import _size as size
+from symdl.inspecting.profiling import duration, size
 from symdl.inspecting.terms import plain_name, printable
 from symdl.rewrite.engine import Firing, Rule
 
@@ -188,18 +187,18 @@ class _Report:
         work = {kernel: list(filter(_is_work, kernel.nodes)) or kernel.nodes for kernel in self.own}
         return {kernel: sorted({n for x in nodes for n in others.get(x, ())}) for kernel, nodes in work.items()}
 
+    def _buffer(self, buffer: BufferReport) -> list[str]:
+        name = printable(plain_name(buffer.name))
+        amount = "" if buffer.nbytes is None else size(buffer.nbytes)
+        return ["writes" if buffer.is_written else "reads", name, buffer.role, buffer.type, amount]
+
     def _own_facts(self, kernel: KernelReport, twins: list[int]) -> dict[str, Any]:
         runs, seconds = kernel.timing[:2] if kernel.timing else (0, 0)
-        buffers = [
-            ["writes" if x.is_written else "reads", printable(plain_name(x.name)), x.role, x.type]
-            + ["" if x.nbytes is None else size(x.nbytes)]
-            for x in kernel.buffers
-        ]
         return {
             "lines": self.lines.of(kernel.lines),
             "groups": self.optimized.frames[self.groups[kernel]],
             "twins": twins,
-            "buffers": buffers,
+            "buffers": list(map(self._buffer, kernel.buffers)),
             "seconds": seconds,
             "runs": runs,
             "shares": [(self.lines[origin], share) for origin, share in kernel.shares.items()],

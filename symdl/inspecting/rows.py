@@ -44,7 +44,7 @@ def _ordered(frames: Mapping[Statement, Sequence[Hashable]]) -> list[Statement]:
 def narrow_rows(
     frames: Mapping[Statement, Sequence[Hashable]], widths: Mapping[Statement, int], room: int
 ) -> list[list[Statement]]:
-    """Rows for a tall pane. `frames` gives those around each box, the outermost first."""
+    """Rows for a tall pane, each with its widest box last. `frames` gives those around a box, the outermost first."""
     rows: list[list[Statement]] = []
     for x in _ordered(frames):
         row = rows[-1] if rows else []
@@ -53,4 +53,4 @@ def narrow_rows(
             row.append(x)
         else:
             rows.append([x])
-    return rows
+    return [sorted(row, key=widths.__getitem__) for row in rows]
