@@ -14,6 +14,7 @@ from codegen.units import Unit, with_each_unit
 from symdl.compile import BadOptimization, BadThunkOutput, DebugMode, generate
 from symdl.inspecting.kernels import kernels_of
 from symdl.rewrite import add_node_rule, add_rule
+from symdl.tensor import scalar_op
 from symdl.tensor.scalar_op import ScalarOp, same
 
 pytestmark = pytest.mark.usefixtures("own_rules")
@@ -106,7 +107,8 @@ def test_a_bad_kernel_is_named_whichever_it_is(model, monkeypatch):
     assert named_first > len(planted) / 2 > 1
 
 
-def test_a_bad_native_form_is_blamed_on_its_kernel_and_a_borrowed_value_is_put_back():
+def test_a_bad_native_form_is_blamed_on_its_kernel_and_a_borrowed_value_is_put_back(monkeypatch):
+    monkeypatch.setattr(scalar_op, "BY_NAME", {})
     halve = ScalarOp("halve_badly", same, lambda v: v / 2, native=lambda v: E.select(v < 3, v * 0.5, v))
     storage = np.array([1.0, 2.0, 4.0])
     w = symdl.shared(storage, "w", borrow=True)

@@ -4,10 +4,11 @@ import sys
 
 import numpy as np
 import pytest
-from models import recurrent
+from models import embedding, recurrent
 
 import symdl
 import symdl.tensor as T
+from symdl.graph import toposort
 from symdl.inspecting.kernels import kernels_of
 
 
@@ -52,6 +53,12 @@ def test_kernels_inside_loops_are_timed_and_left_as_they_are():
     assert 3 * products < sum(kernel.timing.flops for kernel in kernels) < 3 * products * 1.3
     by_role = {bool(origin.gradient_of) for origin in profiled.profile.seconds_by_line}
     assert by_role == {False, True}
+
+
+def test_every_operation_is_in_some_kernel():
+    f, arguments = embedding(device="cpu")
+    computed = {x.op.name for kernel in kernels_of(f, *arguments) for x in kernel.nodes}
+    assert computed >= {x.op.name for x in toposort(f.computation.optimized.plain_roots) if x.op and x.ndim == 2}
 
 
 def test_each_compilation_has_its_cause_and_stages():

@@ -145,7 +145,9 @@ def test_a_faulty_rule_is_named(change, error, message, in_loop):
         return change(node, node.owner.inputs[0]) if node.owner.op.name == "tanh" else None
 
     with pytest.raises(error, match=message):
-        symdl.function([x], symdl.scan(lambda h: h + T.tanh(h).sum(), outputs_info=x, n_steps=2)[0] if in_loop else T.tanh(x))([1])
+        symdl.function(
+            [x], symdl.scan(lambda h: h + T.tanh(h).sum(), outputs_info=x, n_steps=2)[0] if in_loop else T.tanh(x)
+        )([1])
 
 
 def test_rules_that_are_refused():

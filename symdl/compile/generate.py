@@ -26,7 +26,7 @@ class Generated(NamedTuple):
     program: Program  # without what an instrument has added
     rendered: Rendered
     operands: list[Variable]
-    stored: set[Variable]  # what lowering did not inline
+    summed: set[Variable]  # what is never inlined, even where a loop has lost the stage for it
 
 
 def _lowered(computation: Computation, variant: Variant, on_gpu: bool, tracks_places: bool) -> FunctionScope:
@@ -75,5 +75,5 @@ def generate(
         is_long=is_long,
         launcher=rendered.launcher,
     )
-    stored = {origin[-1] for origin in lowering.builder.stored if isinstance(origin, tuple)}
-    return Generated(routine, program, rendered, operands, stored)
+    summed = {origin[-1] for origin in lowering.builder.summed if isinstance(origin, tuple)}
+    return Generated(routine, program, rendered, operands, summed)

@@ -38,6 +38,7 @@ class BufferReport(NamedTuple):
     type: str
     nbytes: int | None
     is_written: bool
+    holder: Variable | None
 
 
 @dataclass(eq=False)
@@ -58,10 +59,10 @@ class KernelReport:
 
     @property
     def lines(self) -> list[Origin]:
-        return list(dict.fromkeys([*self.shares, *(x.origin for x in self.nodes if _is_work(x))]))
+        return list(dict.fromkeys([*self.shares, *(x.origin for x in self.nodes if is_work(x))]))
 
 
-def _is_work(node: Variable) -> bool:
+def is_work(node: Variable) -> bool:
     return not isinstance(node.op, P.View | P.Item | P.Iota) and (node.ndim > 0 or node.dtype != "int64")
 
 
@@ -76,7 +77,7 @@ def _with_inlined(own: Sequence[Variable], in_memory: set[Variable]) -> list[Var
 
 
 def _summary(nodes: Sequence[Variable]) -> str:
-    counts = Counter(x.op.name for x in nodes if x.op and _is_work(x))
+    counts = Counter(x.op.name for x in nodes if x.op and is_work(x))
     return ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items())
 
 
@@ -85,7 +86,7 @@ def _buffer_report(buffer: Buffer, is_written: bool, holder: Variable | None) ->
     name = "" if holder is None else str(holder.name or (holder.op.name if holder.op else ""))
     shape = ", ".join(str(n.param) if n.op == "const" else "?" for n in buffer.shape)
     role = kind if buffer.role == "operand" else buffer.role
-    return BufferReport(name, role, f"{buffer.dtype}[{shape}]", E.static(buffer.nbytes), is_written)
+    return BufferReport(name, role, f"{buffer.dtype}[{shape}]", E.static(buffer.nbytes), is_written, holder)
 
 
 def _nodes_at(origins: Iterable[Any]) -> list[Variable]:
@@ -98,6 +99,7 @@ class _Reporter:
         self.callbacks, self.generated, optimized = list(computation.callbacks), generated, computation.optimized
         self.position = numbered([*optimized.conditions, *optimized.plain_roots])
         self.holders = {s.out: x for unit in units for s, _ in unit.stages for x in _nodes_at([s.origin])}
+        self.stored = generated.summed.union(_nodes_at(s.origin for unit in units for s, _ in unit.stages))
 
     def _buffers(self, unit: Unit) -> Iterator[BufferReport]:
         changed = {buffer for kernel in unit.kernels for buffer in written(kernel.body)}
@@ -109,11 +111,11 @@ class _Reporter:
         if isinstance(call := unit.steps[0], Invoke):
             nodes, texts = [x for x in self.position if x.op is self.callbacks[call.function]], {"Python": ""}
         else:
-            nodes = _with_inlined(_nodes_at(stage.origin for stage, _ in unit.stages), self.generated.stored)
+            nodes = _with_inlined(_nodes_at(stage.origin for stage, _ in unit.stages), self.stored)
             nodes.sort(key=lambda x: self.position.get(x, -1))
             texts = dict(self.generated.rendered.kernels[kernel] for kernel in unit.kernels)
         served = _nodes_at(stage.serves for stage, _ in unit.served)
-        working = [x for x in nodes if isinstance(x.op, P.Contract)] or list(filter(_is_work, nodes)) or nodes or served
+        working = [x for x in nodes if isinstance(x.op, P.Contract)] or list(filter(is_work, nodes)) or nodes or served
         copying = ("packing" if unit.is_packing else "copy") + "".join(f" for {x.op.name}" for x in served[:1] if x.op)
         return KernelReport(
             name="+".join(texts).replace("+kernel", "+"),

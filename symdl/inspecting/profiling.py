@@ -24,6 +24,7 @@ from symdl.compile.variants import Variant
 from symdl.compile.wrapping import Wrapper
 from symdl.errors import Origin
 from symdl.inspecting.kernels import KernelReport, Timing, reports_of
+from symdl.inspecting.terms import printable
 
 _MOST_ROWS = 20
 
@@ -61,8 +62,8 @@ def size(nbytes: int) -> str:
     return f"{nbytes / 1e6:.1f} MB" if nbytes >= 1e6 else f"{nbytes / 1e3:.1f} kB"
 
 
-def _printable(text: str, width: int) -> str:
-    text = text if text.isprintable() else repr(text)[1:-1]
+def _fitted(text: str, width: int) -> str:
+    text = printable(text)
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
@@ -138,7 +139,7 @@ class ProfileStats(Instrument):
         for kernel, (runs, seconds, flops, traffic) in self._timed([routine]):
             rates = (f"{amount / seconds / 1e9:8.1f}" if amount and seconds else " " * 8 for amount in (flops, traffic))
             name = "| " * kernel.depth + kernel.name
-            what = f"{_printable(kernel.summary, 34):34}  {_printable(_places(kernel.lines), 28)}"
+            what = f"{_fitted(kernel.summary, 34):34}  {_fitted(_places(kernel.lines), 28)}"
             yield seconds, f"{runs:8} {duration(seconds / runs):>9} {' '.join(rates)}  {name:13} {what}"
 
     def _line_rows(self) -> Iterator[tuple[float, str]]:
@@ -150,11 +151,11 @@ class ProfileStats(Instrument):
                 f"{duration(seconds / max(self.fct_callcount, 1)) if seconds else '':>9}" for seconds in parts
             )
             text = f"{_places([Origin(*place)])}  {linecache.getline(*place).strip()}"
-            yield sum(parts), f"{times}  {_printable(text, 90)}"
+            yield sum(parts), f"{times}  {_fitted(text, 90)}"
 
     def _lines(self, most: int) -> Iterator[str]:
         calls, total = self.fct_callcount, sum(timing.seconds for _, timing in self._timed(self.routines))
-        yield f"Profile of {_printable(self.message or 'a function', 100)}"
+        yield f"Profile of {_fitted(self.message or 'a function', 100)}"
         pace = f", {duration(self.fct_call_time / calls)} each" if calls else ""
         yield f"{calls} calls{pace}" + (f", of which {duration(total / calls)} in kernels" if total and calls else "")
         if calls and not self.routines:
