@@ -54,6 +54,14 @@ def pp(variable: Any) -> str:
 pprint = pp
 
 
+def __getattr__(name: str) -> Any:
+    if name != "pydotprint":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from symdl.inspecting.drawing import pydotprint
+
+    return pydotprint
+
+
 def _print_attributes(op: Print, value: Any) -> None:
     for name in op.attrs:
         attribute = getattr(value, name)

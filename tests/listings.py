@@ -17,6 +17,7 @@ from random_graphs import RandomGraph
 import symdl
 from symdl.graph import Constant
 from symdl.inspecting.listing import listing_of, walk
+from symdl.numpy_forms import _recurrence
 from symdl.tensor.scalar_op import BY_NAME
 from symdl.types import DTYPES
 
@@ -32,6 +33,14 @@ def _windows(x, axis, count, size, step=1, dilation=1):
     return np.moveaxis(np.take(x, places, axis), axis + 1, -1)
 
 
+def _correlate(images, filters, strides=(1, 1, 1), dilations=(1, 1, 1)):
+    for axis, size, step, dilation in zip(itertools.count(3), filters.shape[3:], strides, dilations):
+        count = (images.shape[axis] - (size - 1) * dilation - 1) // step + 1
+        images = _windows(images, axis, count, size, step, dilation)
+    within = "uvw"[: filters.ndim - 3]
+    return np.einsum(f"ngc...{within},goc{within}->ngo...", images, filters)
+
+
 def _dimshuffle(x, *order):
     moved = x.transpose([n for n in order if n != "x"] + [n for n in range(x.ndim) if n not in order])
     return moved.reshape([1 if n == "x" else x.shape[n] for n in order])
@@ -44,13 +53,16 @@ def _reduced(function, x, acc_dtype=None, **options):
 WORDS = {name: op.numpy for name, op in BY_NAME.items()} | {
     **{name: getattr(np, name) for name in ["arange", "broadcast_to", "concatenate", "einsum", "outer", "inf", "nan"]},
     **{name: getattr(np, name) for name in ["zeros", "ones", "zeros_like", "ones_like", "cumsum", "cumprod", "sort"]},
-    **{name: partial(_reduced, getattr(np, name)) for name in ["sum", "prod", "max", "min"]},
-    **{name: getattr(scipy.special, name) for name in ["softmax", "log_softmax", "logsumexp"]},
+    **{name: partial(_reduced, getattr(np, name)) for name in ["sum", "prod", "max", "min", "mean"]},
+    **{name: getattr(scipy.special, name) for name in ["softmax", "log_softmax"]},
+    "logsumexp": lambda x, axis, keepdims: scipy.special.logsumexp(x, axis, keepdims=True) if np.ndim(x) else x,
     **{name: getattr(np, name) for name in DTYPES},
     "sum_to": lambda x, shape: x.sum(tuple(k for k, n in enumerate(shape) if n != x.shape[k]), keepdims=True),
     "inc_subtensor": partial(_written, True),
     "set_subtensor": partial(_written, False),
     "reversed": lambda numbers: list(numbers)[::-1],
+    "correlate": _correlate,
+    "linear_recurrence": _recurrence,
     "windows": _windows,
     "dimshuffle": _dimshuffle,
     "array": np.array,
@@ -61,6 +73,11 @@ WORDS = {name: op.numpy for name, op in BY_NAME.items()} | {
 class _AsPython(ast.NodeTransformer):
     def visit_List(self, node):
         return ast.Call(ast.Name("array", ast.Load()), [self.generic_visit(node)], [])
+
+    def visit_Subscript(self, node):
+        if getattr(node.value, "id", None) != "key":  # Python's numbers cannot be indexed
+            node.value = ast.Call(ast.Name("array", ast.Load()), [node.value], [])
+        return self.generic_visit(node)
 
     def visit_Call(self, node):
         name = getattr(node.func, "id", None) or node.func.attr

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import itertools
 from functools import partial
 from typing import Any
 
@@ -16,8 +17,8 @@ def _options(function: Any) -> dict[str, Any]:
     pending = [function]
     for function in pending:
         if isinstance(function, partial):
-            if function.args:
-                options |= zip(inspect.signature(function.func).parameters, function.args)
+            names = inspect.signature(function.func).parameters if inspect.isfunction(function.func) else ()
+            options |= zip(itertools.chain(names, map("argument_{}".format, itertools.count())), function.args)
             options |= function.keywords
             pending += filter(callable, function.args)
         elif dataclasses.is_dataclass(owner := getattr(function, "__self__", None)):
@@ -30,4 +31,4 @@ def described(op: Callback) -> tuple[str, list[str]]:
     properties = None if user_op is None else user_op._properties()
     name, options = (op.label, _options(op.function)) if properties is None else (type(user_op).__name__, properties)
     shown = {key: value for key, value in options.items() if not callable(value) and value is not op.label}
-    return quoted(plain_name(name)), [f"{quoted(key)}={printable(plain_name(repr(x)))}" for key, x in shown.items()]
+    return quoted(plain_name(name)), [f"{quoted(key)}={printable(plain_name(x, repr))}" for key, x in shown.items()]

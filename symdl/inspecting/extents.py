@@ -17,6 +17,7 @@ from symdl.tensor.short_vectors import picked_element
 
 _MOST_UNKNOWNS = 8  # a longer sum counts as one unknown, which keeps the work linear
 _MOST_OPERANDS_COMPARED = 16
+_HUGE = 2**62  # beyond which int64 may overflow, as Python's numbers do not
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,16 @@ class Arithmetic:
         return n.offset >= 0 and all(times > 0 and unknown in self._lengths for unknown, times in n.multiples)
 
     def apply(self, name: str, *operands: Extent) -> Extent:
+        found = self._simplified(name, *operands)
+        if found is not None and all(abs(n) < _HUGE for n in (found.offset, *(times for _, times in found.multiples))):
+            return found
+        is_length = (name == "maximum" and operands[1] == ZERO) or (name == "mul" and all(map(self._is_length, operands)))
+        return self.unknown((name, frozenset(operands) if name == "mul" else operands), is_length=is_length)
+
+    def _simplified(self, name: str, *operands: Extent) -> Extent | None:
         a, b = operands[0], operands[-1]
+        if name == "switch" and operands[1] == b:
+            return b
         if name in ("add", "sub") and len(a.multiples) + len(b.multiples) <= _MOST_UNKNOWNS:
             return a.plus(b, 1 if name == "add" else -1)
         if name == "neg":
@@ -89,8 +99,7 @@ class Arithmetic:
             for larger, smaller in (a, b), (b, a):
                 if self._is_length(larger.plus(smaller, -1)):
                     return larger if name == "maximum" else smaller
-        is_length = (name == "maximum" and b == ZERO) or (name == "mul" and all(map(self._is_length, operands)))
-        return self.unknown((name, frozenset(operands) if name == "mul" else operands), is_length=is_length)
+        return None
 
 
 class Extents:
@@ -140,7 +149,7 @@ class Extents:
             return self.given[x][n.op.axis]
         if not isinstance(n.op, P.Map) or is_guard(n):
             return operands[0] if operands else self.arithmetic.unknown((self, n))
-        is_exact = all(x.dtype == "int64" for x in (n, *n.inputs))
+        is_exact = all(x.dtype == "int64" for x in (n, *n.inputs[n.op.scalar.conditions :]))
         value = self.arithmetic.apply(n.op.name if is_exact else f"{n.op.name} {n.dtype}", *operands)
         if not value.multiples:
             return fixed(value.offset)

@@ -20,6 +20,7 @@ class Notation:
     repeated = 26  # the longest that is written out each time that it is used
     heaviest = Weight.ARITHMETIC  # of those that are written inside others
     heaviest_repeated = Weight.VIEW
+    most_operators = 4  # on a line, not counting those on extents
     keeps_names = True
 
     def name(self, text: str) -> str:
@@ -51,7 +52,7 @@ class Notation:
 class Formulas(Notation):
     """As few lines as there can be without repeating much."""
 
-    width, repeated, keeps_names = 1000, 40, False
+    width, repeated, most_operators, keeps_names = 1000, 40, 1000, False
     heaviest = heaviest_repeated = Weight.OPERATION
 
 
@@ -108,11 +109,16 @@ def folded_terms(terms: Sequence[Term], notation: Notation) -> set[Term]:
         return lengths[x] if x in folded else _USUAL_NAME if x.name is None else len(plain_name(x.name))
 
     light: set[Term] = set()  # cheap enough to repeat, with all that is written inside them
+    operators: Counter[Term] = Counter()
     for term in [x for x in terms if x not in folded]:
         lengths[term] += sum(map(length, operands[term]))
+        operators[term] = term.weight == Weight.ARITHMETIC and term.type != "int64[]"
+        operators[term] += sum(operators[x] for x in operands[term] if x in folded)
         for x, times in sorted(Counter(operands[term]).items(), key=lambda pair: -length(pair[0])):
-            if lengths[term] > notation.width and x in folded and length(x) > 3 * _USUAL_NAME:
+            is_too_long = lengths[term] > notation.width and length(x) > 3 * _USUAL_NAME
+            if x in folded and (is_too_long or (operators[term] > notation.most_operators and operators[x])):
                 lengths[term] -= times * (length(x) - _USUAL_NAME)
+                operators[term] -= times * operators[x]
                 folded.remove(x)
         if term.weight <= notation.heaviest_repeated and all(x in light for x in operands[term] if x in folded):
             light.add(term)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import string
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ _INFIX = {
 _PREFIX = {"neg": "-", "invert": "~"}
 _MOST_ELEMENTS = 6
 _FILLS = {"0": "zeros", "0.0": "zeros", "False": "zeros", "1": "ones", "1.0": "ones", "True": "ones"}
-_DEEPEST_BOUND = 6  # operations between the length of a slice and its bounds
+_DEEPEST_BOUND = 8  # operations between a slice's length and its bounds, or between a guard and its cause
 
 
 def _numbers(data: np.ndarray) -> str:
@@ -44,7 +45,7 @@ def _axis(axes: Sequence[int]) -> str:
 def _index(items: list[list[Part]]) -> list[Part]:
     used = max((n + 1 for n, item in enumerate(items) if item != [":"]), default=1)
     items = items if items[:used] == [["None"]] * used and len(items) == used + 1 else items[:used]
-    return ["[", *separated(items), "]"]
+    return ["[", *(separated(items) or ["()"]), "]"]
 
 
 def _factors(pair: Sequence[Term]) -> list[Term]:
@@ -53,6 +54,15 @@ def _factors(pair: Sequence[Term]) -> list[Term]:
     while factors[0].operation == "mul" and factors[0].name is None and len(factors) < _MOST_ELEMENTS:
         factors[:1] = factors[0].operands
     return factors
+
+
+def _assertion(condition: Term) -> Term | None:
+    """The callback of the `Assert` that a guard's condition comes from."""
+    for _ in range(_DEEPEST_BOUND):
+        if condition.meant.operation == "'assert'()":
+            return condition.meant
+        condition = next(iter(condition.meant.operands), condition)
+    return None
 
 
 class Forms:
@@ -169,9 +179,10 @@ class Forms:
         return term
 
     def _map(self, node: Variable, op: P.Map, operands: Sequence[Term]) -> Term:
-        name, demand = op.name, op.scalar.demand
-        is_asked_for = demand is not None and demand.error is AssertionError
-        if (is_guard(node) and not is_asked_for) or name == "identity":
+        name = op.name
+        if name == "specified_shape" and (assertion := _assertion(operands[1])):
+            return self.call("Assert", operands[0], list(assertion.parts[1:-1]))
+        if is_guard(node) or name == "identity":
             return self.same(operands[0])
         bare = [self._unpadded(x) for x in operands]
         if all(new is not old for new, old in zip(bare, operands)):  # one of them has to show the rank
@@ -202,6 +213,20 @@ class Forms:
         total.axes = op.axes if len(op.axes) < node.ndim else ()
         return total
 
+    def mean(self, total: Term, divisor: Variable) -> Term | None:
+        """If a sum is divided by the number of its terms."""
+        reduced = total.variables[0]
+        if total.operation != "sum" or total.name is not None or not isinstance(reduced.op, P.Reduce):
+            return None
+        while isinstance(divisor.op, P.DimShuffle) or (isinstance(divisor.op, P.Map) and divisor.op.name == "cast"):
+            divisor = divisor.inputs[0]
+        shape, times = self.extents.shape(reduced.inputs[0]), partial(self.extents.arithmetic.apply, "mul")
+        if divisor.ndim or divisor.dtype != "int64":
+            return None
+        if self.extents[divisor] != reduce(times, (shape[axis] for axis in reduced.op.axes), ONE):
+            return None
+        return self.term("mean", ["mean(", *total.parts[1:]], variables=list(total.variables))
+
     def _product(self, op: P.Contract, a: Term, b: Term) -> Term:
         summed = [label for label in op.left if label not in op.out]
         for (x, left), (y, right) in ((a, op.left), (b, op.right)), ((b, op.right), (a, op.left)):
@@ -219,7 +244,7 @@ class Forms:
         kept = [axis for axis in order if axis is not None]
         if x.operation == "pad" and x.name is None and x.weight == Weight.NOTHING and not kept:
             x, ndim = x.operands[0], 0
-        if not order and not ndim:
+        if list(order) == list(range(ndim)):
             return self.same(x)
         if x.operation == "literal" and x.name is None and not ndim:
             return self.term("pad", ["[" * len(order), x, "]" * len(order)], B.ATOM, Weight.NOTHING)
@@ -246,14 +271,14 @@ class Forms:
         return self.models.get(tuple(n.value for n in extents)) if of_inputs else None
 
     def _to_shape(self, node: Variable, x: Term, extents: Sequence[Term]) -> Term:
-        is_asserted = any(n.meant.operation == "specified_shape" for n in extents)
-        source = node.inputs[0]
+        source, is_reshape = node.inputs[0], isinstance(node.op, P.Reshape)
         kept = (n.value is not None and self.extents.spans(source, axis, n.value) for axis, n in enumerate(extents))
-        if not is_asserted and node.ndim == source.ndim and all(kept):
-            return self.same(x)
-        model = None if is_asserted else self._model(extents)
+        if node.ndim == source.ndim and ((is_reshape and node.ndim == 1) or all(kept)):
+            asserted = [n.meant for n in extents if n.meant.operation == "Assert"]
+            return self.call("Assert", x, list(asserted[0].parts[3:-1])) if asserted else self.same(x)
+        model = self._model(extents)
         shape: list[Part] = [(model, B.ATOM), ".shape"] if model else _tuple(extents)
-        if isinstance(node.op, P.Reshape):
+        if is_reshape:
             return self.view("reshape", x, ".reshape(", *(shape if model or not extents else separated(extents)), ")")
         if isinstance(node.op, P.SumTo):
             return self.call("sum_to", x, shape)

@@ -11,7 +11,7 @@ from symdl.inspecting.folding import Formulas
 from symdl.inspecting.listing import Statement, listing, nearest_part, walk
 from symdl.inspecting.terms import Term, quoted
 
-_MOST_VARIABLES, _MOST_LINES, _MOST_PARTS, _MOST_ROWS = 150, 14, 30, 6
+_MOST_VARIABLES, _MOST_LINES, _MOST_PARTS, _MOST_ROWS = 150, 12, 30, 6
 _LEFT_OUT = "\0left out"  # the name of what stands for the rest of a large graph
 _GREEK = re.compile(
     "(alph|bet|gamm|delt|zet|et|thet|iot|kapp|lambd|sigm|omeg|Gamm|Delt|Thet|Lambd|Sigm|Omeg)a"

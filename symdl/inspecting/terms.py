@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import keyword
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Union
@@ -63,10 +63,10 @@ def separated(items: Iterable[Part | list[Part]], separator: str = ", ") -> list
     return parts[1:]
 
 
-def plain_name(name: Any) -> str:
+def plain_name(name: Any, spell: Callable[[Any], str] = str) -> str:
     """Whatever the user gave as a name, as a string that is not too long."""
     try:
-        text = str(name)
+        text = spell(name)
     except Exception:
         text = type(name).__name__
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 3] + "..."

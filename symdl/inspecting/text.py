@@ -38,11 +38,12 @@ def _near_the_results(statements: Sequence[Statement], depth: int) -> list[State
     shown: set[Statement] = set()
     for _ in range(min(depth, len(statements)) + 1):
         shown |= level
-        level = {owners[y] for x in level for _, inner in walk([x]) for y in inner.reads} - shown
+        read = {y for x in level for _, inner in walk([x]) for y in inner.reads if owners[y] not in shown}
+        level = {owners[y] for y in read}
+    left_out = {x.name: x for x in owners if x in read}
     return [
-        x if x in shown or x.kind in _LEAVES or x.body else replace(x, expression="...")
-        for x in statements
-        if x in shown or x in level
+        *(x if x.kind in _LEAVES else replace(x, kind="operation", expression="...") for x in left_out.values()),
+        *(x for x in statements if x in shown),
     ]
 
 

@@ -133,6 +133,9 @@ class Scope(Forms):
             total = self.reduction(source, operands[0].operands[0], keepdims=False)
             total.variables.append(source)
             return total
+        is_quotient = isinstance(x.op, P.Map) and x.op.name == "true_div"
+        if is_quotient and is_only_reader and (mean := self.mean(operands[0], sources[1])):
+            return mean
         return self._simple_extent(x, operands) or self._marked(x, self.operation(x, operands))
 
     def _is_extent(self, term: Term) -> bool:
