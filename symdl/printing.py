@@ -21,6 +21,7 @@ def outputs_and_updates(obj: Any, caller: str) -> tuple[list[Variable], dict[Any
         return roots[:count], dict(zip(obj.computation.updates, roots[count:]))
     variables: list[Any] = []
     for x in obj if isinstance(obj, list | tuple) else [obj]:
+        x = x.owner if isinstance(x, Variable) and x.dtype == "tuple" else x
         variables += x.outputs if isinstance(x, Apply | FunctionGraph) else x.parts if isinstance(x, Compound) else [x]
     if not all(isinstance(x, Variable) for x in variables):
         raise refusal(TypeError, f"{caller} takes a variable, a list of variables or a function")

@@ -15,6 +15,7 @@ import scipy.special
 from random_graphs import RandomGraph
 
 import symdl
+from symdl.compile.variants import Variant
 from symdl.graph import Constant
 from symdl.inspecting.listing import listing_of, walk
 from symdl.numpy_forms import _recurrence
@@ -169,8 +170,11 @@ def check_random_listing(seed):
         x.set_value(value)
     wanted = symdl.function(inputs, roots, mode="FAST_COMPILE", on_unused_input="ignore")(*arguments)
     optimized = symdl.function(inputs, graph.outputs, updates=graph.updates, on_unused_input="ignore")
-    for obj in roots, optimized:
-        for a, b in zip(run_listing(obj, dict(zip(inputs + shared, arguments + state))), wanted, strict=True):
+    values = dict(zip(inputs + shared, arguments + state))
+    specialised = optimized.copy()  # as if it had been called, which would take a compiler's time
+    specialised._variants[Variant(tuple(np.shape(values[x]) for x in specialised.computation.leaves))] = ""
+    for obj in roots, optimized, specialised:
+        for a, b in zip(run_listing(obj, values), wanted, strict=True):
             assert np.shape(a) == b.shape
             np.testing.assert_allclose(
                 np.asarray(a, float), b, atol=1e-3 * np.abs(b[np.isfinite(b)] + 0.0).max(initial=1)

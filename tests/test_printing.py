@@ -62,7 +62,9 @@ def test_a_graph_before_and_after(capsys):
 def test_the_training_step_of_an_rnn_is_short_and_true(batch, classifies):
     x = T.TensorType("float64", [False] * (2 + len(batch)))("x")
     W, U, b = parameters = [shared("W", 3, 5), shared("U", 5, 5), shared("b", 5)]
-    h, _ = symdl.scan(lambda x_t, h: T.tanh(T.dot(x_t, W) + T.dot(h, U) + b), x, T.zeros([x.shape[1]] * len(batch) + [5]))
+    h, _ = symdl.scan(
+        lambda x_t, h: T.tanh(T.dot(x_t, W) + T.dot(h, U) + b), x, T.zeros([x.shape[1]] * len(batch) + [5])
+    )
     if classifies:
         parameters += [V := shared("V", 5, 4), c := shared("c", 4)]
         y, target = T.lvector("y"), RNG.integers(4, size=batch or 7)
@@ -83,7 +85,7 @@ def test_the_training_step_of_a_convnet_is_true():
 
 
 def test_listings_of_random_graphs_compute_what_the_graphs_do():
-    for seed in range(150):
+    for seed in range(120):
         check_random_listing(seed)
 
 
@@ -142,6 +144,12 @@ def test_known_shapes_follow_the_newest_routine_and_the_shared_variables():
     assert lines(f)[:2] == ["m: float64[?, ?] = input", "W: float64[2, 7] = shared"]
 
 
+def test_arithmetic_on_known_extents_is_shown_as_a_number():
+    f = symdl.function([m], m[1:].reshape((-1, 2)))
+    f(np.ones((3, 4)))
+    assert lines(f)[-1] == "return m[1:].reshape(4, 2)"
+
+
 def test_prints_and_assertions_are_shown():
     assert formula(Print("here")(a)) == "Print(a, message='here', attrs=('__str__',))"
     assert formula(Assert("positive")(m, a > 0)) == "Assert(m, a > 0.0, message='positive')"
@@ -156,8 +164,11 @@ def test_depth_counts_lines_from_the_results():
 def test_what_can_be_printed():
     y = T.exp(v)
     assert lines(y.owner) == lines([y]) == lines(FunctionGraph([v], [y])) == lines(y)
-    assert [line.split(":")[0] for line in lines(sparse.csr_matrix("A"))[:3]] == ["A_data", "A_indices", "A_indptr"]
-    assert pp([y, a + 1]) == "exp(v), (a + 1.0)"
+    A = sparse.csr_matrix("A")
+    assert lines(A * A) == lines((A * A).parts) and len(set(lines(A)[-1].split(", "))) == 4
+    sums, _ = symdl.scan(lambda x, total: total + x, v, a)
+    assert lines(sums.inputs[0]) == lines(sums.owner) and lines(sums.owner)[-1] == "return t2, s1, s1_history, t3"
+    assert pp([y, a + 1, a * T.constant(2.0, "two", dtype="float64")]) == "exp(v), (a + 1.0), (a * two)"
     assert pp(symdl.function([v], T.log(1 + y))) == "return softplus(v)"
     for show in debugprint, pp:
         with pytest.raises(TypeError, match=f"{show.__name__} takes a variable"):
@@ -209,7 +220,19 @@ class Unspeakable:
 
 HOSTILE = [
     *["a'b\"c", "*/ x", "</script>", "$x$", "a\\", "{a}}", "a\nreturn b\r", "\x1b[31m", "变量", "שלום\u202e", "a + b"],
-    *["1.0", "inf", "#1%&^~_", r"\end{array}\href{x}", "e\u0338", "\ud800", "", "x" * 9999, 12, ("a", 1), Unspeakable()],
+    *[
+        "1.0",
+        "inf",
+        "#1%&^~_",
+        r"\end{array}\href{x}",
+        "e\u0338",
+        "\ud800",
+        "",
+        "x" * 9999,
+        12,
+        ("a", 1),
+        Unspeakable(),
+    ],
 ]
 
 

@@ -80,7 +80,9 @@ class Arithmetic:
         found = self._simplified(name, *operands)
         if found is not None and all(abs(n) < _HUGE for n in (found.offset, *(times for _, times in found.multiples))):
             return found
-        is_length = (name == "maximum" and operands[1] == ZERO) or (name == "mul" and all(map(self._is_length, operands)))
+        is_length = (name == "maximum" and operands[1] == ZERO) or (
+            name == "mul" and all(map(self._is_length, operands))
+        )
         return self.unknown((name, frozenset(operands) if name == "mul" else operands), is_length=is_length)
 
     def _simplified(self, name: str, *operands: Extent) -> Extent | None:

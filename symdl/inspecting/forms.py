@@ -15,15 +15,8 @@ from symdl.graph import Constant, Variable
 from symdl.inspecting import terms as B
 from symdl.inspecting.callbacks import described
 from symdl.inspecting.extents import ONE, ZERO, Extent, Extents, fixed, is_guard
-from symdl.inspecting.terms import Part, Term, Weight, plain_name, quoted, separated
+from symdl.inspecting.terms import INFIX, Maker, Part, Term, Weight, plain_name, quoted, separated
 
-_INFIX = {
-    "lt": ("<", B.COMPARISON), "le": ("<=", B.COMPARISON), "gt": (">", B.COMPARISON), "ge": (">=", B.COMPARISON),
-    "eq": ("==", B.COMPARISON), "neq": ("!=", B.COMPARISON), "or": ("|", B.OR), "xor": ("^", B.XOR),
-    "and": ("&", B.AND), "add": ("+", B.SUM), "sub": ("-", B.SUM), "mul": ("*", B.PRODUCT),
-    "true_div": ("/", B.PRODUCT), "int_div": ("//", B.PRODUCT), "extent_div": ("//", B.PRODUCT),
-    "mod": ("%", B.PRODUCT), "dot": ("@", B.PRODUCT), "pow": ("**", B.POWER),
-}  # fmt: skip
 _PREFIX = {"neg": "-", "invert": "~"}
 _MOST_ELEMENTS = 6
 _FILLS = {"0": "zeros", "0.0": "zeros", "False": "zeros", "1": "ones", "1.0": "ones", "True": "ones"}
@@ -65,36 +58,13 @@ def _assertion(condition: Term) -> Term | None:
     return None
 
 
-class Forms:
-    """Makes the terms of one graph or loop body, and adds them to `made`."""
+class Forms(Maker):
+    """Makes the terms for the operations of one graph or loop body."""
 
     def __init__(self, made: list[Term], header: Term | None, extents: Extents, models: dict[Any, Term]) -> None:
-        self.made, self.header, self.extents = made, header, extents
+        super().__init__(made, header)
+        self.extents = extents
         self.models = models  # an input of each shape
-
-    def term(self, operation: str, parts: Sequence[Part], *ranks: Any, **fields: Any) -> Term:
-        self.made.append(Term(operation, parts, *ranks, header=self.header, **fields))  # type: ignore[misc]
-        return self.made[-1]
-
-    def same(self, x: Term) -> Term:
-        return self.term("same", [x], B.ATOM, Weight.NOTHING, value=x.value, alias_of=x.meant)
-
-    def literal(self, text: str) -> Term:
-        return self.term("literal", [text], B.UNARY if text[0] == "-" else B.ATOM, Weight.NOTHING)
-
-    def call(
-        self, name: str, *arguments: Part | list[Part], weight: Weight = Weight.OPERATION, operation: str = ""
-    ) -> Term:
-        return self.term(operation or name, [f"{name}(", *separated(arguments), ")"], B.ATOM, weight)
-
-    def view(self, operation: str, x: Term, *suffix: Part) -> Term:
-        return self.term(operation, [(x, B.ATOM), *suffix], B.ATOM, Weight.VIEW)
-
-    def infix(self, name: str, a: Term, b: Term) -> Term:
-        sign, binding = _INFIX[name]
-        left = binding + (binding in (B.COMPARISON, B.POWER))
-        weight = Weight.OPERATION if name == "dot" else Weight.ARITHMETIC
-        return self.term(name, [(a, left), f" {sign} ", (b, binding + 1)], binding, weight)
 
     def constant(self, x: Constant) -> Term:
         if x.data.size == 1 and x.ndim and x.name is None:
@@ -190,7 +160,7 @@ class Forms:
             bare[kept] = operands[kept]
         if name == "mul" and (whole := self._model(_factors(operands), of_inputs=False)):
             return self.view("count", whole, ".size")
-        if name in _INFIX:
+        if name in INFIX:
             return self.infix(name, *bare)
         if name in _PREFIX:
             return self.term(name, [_PREFIX[name], (bare[0], B.POWER)], B.UNARY, Weight.ARITHMETIC)

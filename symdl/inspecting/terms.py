@@ -13,6 +13,13 @@ from symdl.inspecting.extents import Extent
 
 # How tightly a term binds, as in Python.
 CHOICE, COMPARISON, OR, XOR, AND, SUM, PRODUCT, UNARY, POWER, ATOM = range(10)
+INFIX = {
+    "lt": ("<", COMPARISON), "le": ("<=", COMPARISON), "gt": (">", COMPARISON), "ge": (">=", COMPARISON),
+    "eq": ("==", COMPARISON), "neq": ("!=", COMPARISON), "or": ("|", OR), "xor": ("^", XOR),
+    "and": ("&", AND), "add": ("+", SUM), "sub": ("-", SUM), "mul": ("*", PRODUCT),
+    "true_div": ("/", PRODUCT), "int_div": ("//", PRODUCT), "extent_div": ("//", PRODUCT),
+    "mod": ("%", PRODUCT), "dot": ("@", PRODUCT), "pow": ("**", POWER),
+}  # fmt: skip
 _LONGEST_NAME = 40
 
 
@@ -61,6 +68,37 @@ class Term:
 def separated(items: Iterable[Part | list[Part]], separator: str = ", ") -> list[Part]:
     parts = [part for item in items for part in (separator, *(item if isinstance(item, list) else [item]))]
     return parts[1:]
+
+
+class Maker:
+    """Makes terms inside one loop or branch, or none, and adds them to `made`."""
+
+    def __init__(self, made: list[Term], header: Term | None) -> None:
+        self.made, self.header = made, header
+
+    def term(self, operation: str, parts: Sequence[Part], *ranks: Any, **fields: Any) -> Term:
+        self.made.append(Term(operation, parts, *ranks, header=self.header, **fields))  # type: ignore[misc]
+        return self.made[-1]
+
+    def same(self, x: Term) -> Term:
+        return self.term("same", [x], ATOM, Weight.NOTHING, value=x.value, alias_of=x.meant)
+
+    def literal(self, text: str) -> Term:
+        return self.term("literal", [text], UNARY if text[0] == "-" else ATOM, Weight.NOTHING)
+
+    def call(
+        self, name: str, *arguments: Part | list[Part], weight: Weight = Weight.OPERATION, operation: str = ""
+    ) -> Term:
+        return self.term(operation or name, [f"{name}(", *separated(arguments), ")"], ATOM, weight)
+
+    def view(self, operation: str, x: Term, *suffix: Part) -> Term:
+        return self.term(operation, [(x, ATOM), *suffix], ATOM, Weight.VIEW)
+
+    def infix(self, name: str, a: Term, b: Term) -> Term:
+        sign, binding = INFIX[name]
+        left = binding + (binding in (COMPARISON, POWER))
+        weight = Weight.OPERATION if name == "dot" else Weight.ARITHMETIC
+        return self.term(name, [(a, left), f" {sign} ", (b, binding + 1)], binding, weight)
 
 
 def plain_name(name: Any, spell: Callable[[Any], str] = str) -> str:

@@ -56,8 +56,12 @@ def program(obj: Any, depth: int, with_types: bool) -> str:
     )
 
 
+def _speaks_for_itself(x: Statement) -> bool:
+    return x.kind in _LEAVES or (x.kind == "constant" and x.defines[-1].name is not None)
+
+
 def formulas(obj: Any) -> str:
-    statements = [x for x in listing_of(obj, "pp", _Bracketed()) if x.kind not in _LEAVES]
+    statements = [x for x in listing_of(obj, "pp", _Bracketed()) if not _speaks_for_itself(x)]
     lines = list(_lines(statements, with_types=False))
     if statements and statements[-1].kind == "return" and not isinstance(obj, Function):
         lines[-1] = statements[-1].expression

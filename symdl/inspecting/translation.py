@@ -217,6 +217,14 @@ class Scope(Forms):
         return header
 
 
+def _write_known_extents(terms: Sequence[Term]) -> None:
+    """Numbers in place of arithmetic. This comes last, as slices are recognised by theirs."""
+    for term in terms:
+        number = term.value.number if term.value else None
+        if number is not None and number >= 0 and term.weight == Weight.ARITHMETIC and term.name is None:
+            term.operation, term.parts, term.binding, term.weight = "literal", [str(number)], ATOM, Weight.NOTHING
+
+
 def translated(
     inputs: Sequence[Variable], outputs: Sequence[Variable], updates: Mapping[Any, Variable], shapes: KnownShapes
 ) -> tuple[list[Term], list[Term]]:
@@ -232,4 +240,6 @@ def translated(
     ]
     if outputs:
         ends.append(scope.statement("return", *separated(results)))
+    if shapes:
+        _write_known_extents(scope.made)
     return scope.made, [*(scope[x] for x in inputs if x.op is None), *ends]
