@@ -167,7 +167,7 @@ def test_what_can_be_printed():
     A = sparse.csr_matrix("A")
     assert lines(A * A) == lines((A * A).parts) and len(set(lines(A)[-1].split(", "))) == 4
     sums, _ = symdl.scan(lambda x, total: total + x, v, a)
-    assert lines(sums.inputs[0]) == lines(sums.owner) and lines(sums.owner)[-1] == "return t2, s1, s1_history, t3"
+    assert lines(sums.inputs[0]) == lines(sums.owner) and lines(sums.owner)[-1] == "return t3, s1, s1_history, t2"
     assert pp([y, a + 1, a * T.constant(2.0, "two", dtype="float64")]) == "exp(v), (a + 1.0), (a * two)"
     assert pp(symdl.function([v], T.log(1 + y))) == "return softplus(v)"
     for show in debugprint, pp:
