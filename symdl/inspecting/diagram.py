@@ -50,7 +50,7 @@ _FAMILY_OF_OP: dict[Any, str] = {
 _COLUMNS = 26  # of a box
 _COLUMNS_OF_A_ROW = 62
 _LONG_EDGE = 8  # in ranks
-_MOST_CROSSED_RANKS = 600  # by all long edges together
+_MOST_CROSSED_RANKS = 300  # by all long edges together
 
 
 def _escaped(text: str) -> str:
@@ -139,7 +139,11 @@ class Diagram:
         for source, reader in self.edges:
             if (source.kind in LEAVES and family(reader) != "Shape") or family(source) == "Shape":
                 reach[source] = min(reach[source], max(rank[reader], rank[source] + 2))
-        self.edges = [(source, reader) for source, reader in self.edges if rank[reader] <= reach[source]]
+        self.edges = [
+            (source, reader)
+            for source, reader in self.edges
+            if rank[reader] <= (rank[source] + _LONG_EDGE if family(reader) == "Shape" else reach[source])
+        ]
         return self.without_long_edges()
 
     def _box(self, statement: Statement, number: int, style: Style) -> dict[str, str]:

@@ -19,16 +19,17 @@ from symdl.compile.base import Function
 from symdl.errors import Origin, brief, refusal
 from symdl.graph import Variable
 from symdl.inspecting.diagram import LEAVES, Diagram, Group, heading, svg_element
+from symdl.inspecting.differences import difference
 from symdl.inspecting.drawing import check_path, write
-from symdl.inspecting.kernels import BufferReport, KernelReport, _is_work, kernels_of
-from symdl.inspecting.listing import Statement, formula, listing
+from symdl.inspecting.kernels import BufferReport, KernelReport, is_work, kernels_of
+from symdl.inspecting.listing import Statement, listing
 from symdl.inspecting.profiling import duration, size
 from symdl.inspecting.terms import plain_name, printable
 from symdl.rewrite.engine import Firing, Rule
 
 _MOST_NODES = 30_000  # with more it is not worth the time to count its statements
 _MINOR_GROUPS = ("shapes", "constants")
-_FORMULA_WIDTH = 110
+_LATER_GROUPS = {"algebra": 1, "composites": 2}  # than stability and the user's own
 _ADVICE = "debugprint has no limit, and a loop that is written with scan is drawn only once"
 
 
@@ -89,7 +90,7 @@ def _kernels_by_statement(diagram: Diagram, kernels: Sequence[KernelReport]) -> 
     for x in diagram.boxes:
         if x.kind not in (*LEAVES, "row") and not x.body:
             nodes = [*x.defines[::-1], *x.folded]
-            nodes = list(filter(_is_work, nodes)) or nodes  # a view of a result is in each kernel that reads it
+            nodes = list(filter(is_work, nodes)) or nodes  # a view of a result is in each kernel that reads it
             found[x] = list(dict.fromkeys(kernel for node in nodes for kernel in computing.get(node, ())))
     return found
 
@@ -112,8 +113,7 @@ def _label(kernel: KernelReport, drawn_depth: int) -> str:
 def _rules(firings: Sequence[Firing], lines: _Lines) -> list[dict[str, Any]]:
     by_rule: dict[Rule, list[dict[str, Any]]] = defaultdict(list)
     for x in firings:
-        before, after = formula(x.before, _FORMULA_WIDTH), formula(x.after, _FORMULA_WIDTH)
-        by_rule[x.rule].append({"before": before, "after": after, "line": lines[x.before.origin]})
+        by_rule[x.rule].append(difference(x.before, x.after)._asdict() | {"line": lines[x.before.origin]})
     return [
         {
             "name": printable(rule.name),
@@ -122,7 +122,7 @@ def _rules(firings: Sequence[Firing], lines: _Lines) -> list[dict[str, Any]]:
             "minor": rule.group in _MINOR_GROUPS,
             "firings": found,
         }
-        for rule, found in by_rule.items()
+        for rule, found in sorted(by_rule.items(), key=lambda item: _LATER_GROUPS.get(item[0].group, 0))
     ]
 
 
@@ -151,6 +151,7 @@ class _Report:
         self.languages |= dict.fromkeys(kernels_of(function, *arguments, on_gpu=not on_gpu), other)
         self.numbers = {kernel: n for n, kernel in enumerate(self.languages)}
         self.kernels = _kernels_by_statement(self.optimized, self.own)
+        self.names: dict[Variable | None, str] = {node: x.name for x in self.optimized.boxes for node in x.defines}
         depths = {k[0]: depth for x, k in self.kernels.items() if k and (depth := self.optimized.depths[x])}
         self.groups = {k: Group(_label(k, depths.get(k, 0))) for k in self.own}
         origins = [origin for x in (*self.written.ids, *self.optimized.ids) for origin in _origins(x)]
@@ -184,11 +185,11 @@ class _Report:
         for kernel, n in self.numbers.items():
             for node in kernel.nodes if n >= len(self.own) else ():
                 others[node].append(n)
-        work = {kernel: list(filter(_is_work, kernel.nodes)) or kernel.nodes for kernel in self.own}
+        work = {kernel: list(filter(is_work, kernel.nodes)) or kernel.nodes for kernel in self.own}
         return {kernel: sorted({n for x in nodes for n in others.get(x, ())}) for kernel, nodes in work.items()}
 
     def _buffer(self, buffer: BufferReport) -> list[str]:
-        name = printable(plain_name(buffer.name))
+        name = self.names.get(buffer.holder) or printable(plain_name(buffer.name))
         amount = "" if buffer.nbytes is None else size(buffer.nbytes)
         return ["writes" if buffer.is_written else "reads", name, buffer.role, buffer.type, amount]
 
@@ -198,7 +199,7 @@ class _Report:
             "lines": self.lines.of(kernel.lines),
             "groups": self.optimized.frames[self.groups[kernel]],
             "twins": twins,
-            "buffers": list(map(self._buffer, kernel.buffers)),
+            "buffers": [self._buffer(x) for x in sorted(kernel.buffers, key=lambda x: x.is_written)],
             "seconds": seconds,
             "runs": runs,
             "shares": [(self.lines[origin], share) for origin, share in kernel.shares.items()],

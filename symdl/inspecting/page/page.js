@@ -186,9 +186,10 @@ function kernelsTab() {
 }
 
 function ruleCard(rule) {
-  const firing = ({ before, after, line }) =>
+  const firing = ({ before, after, where, line }) =>
     make("button.firing", { onclick: () => select([], [line]) },
-      make("small", place(lines[line])), make("code.before", before), make("code.after", after));
+      make("small", place(lines[line])), make("code.before", before), make("code.after", after),
+      where.map((text) => make("code.faint", text)));
   const summary = make("summary", make("code", rule.name), make("span.badge", rule.group),
     make("span.count", `× ${rule.firings.length}`), make("p", rule.reason));
   return make("details.rule", { open: !rule.minor && rule.firings.length <= 3 }, summary, list(rule.firings, firing));
@@ -209,7 +210,7 @@ function rewritesTab() {
 function sourceTab() {
   const rows = lines.flatMap((line, n) => {
     const before = lines[n - 1];
-    const opening = before?.source !== line.source ? make("h4", line.file) : before.number + 1 < line.number && make("div.gap");
+    const opening = before?.source !== line.source ? make("h4.file", line.file) : before.number + 1 < line.number && make("div.gap");
     const row = line.boxes.length ? make("button.row", { value: n, onclick: () => select([], [n]) }) : make("div.row.context");
     row.append(make("code.faint.number", `${line.number}`), highlighted("code.wide", line.markup));
     return [opening, withShare(row, line)];

@@ -1,8 +1,15 @@
 // One graph that can be panned and zoomed. Graphviz has laid it out; this only moves the window on it.
 
 const READABLE = 0.8; // the scale at which a box is shown when it is sought
+const LEGIBLE = 0.68; // the least that is chosen for the reader
 const TEXT_FROM = 0.22; // below this scale no text can be read, and drawing it would only be slow
 const MARGIN = 24;
+
+function union(boxes) {
+  const [x, y] = [Math.min(...boxes.map((box) => box.x)), Math.min(...boxes.map((box) => box.y))];
+  const width = Math.max(...boxes.map((box) => box.x + box.width)) - x;
+  return { x, y, width, height: Math.max(...boxes.map((box) => box.y + box.height)) - y };
+}
 
 class Viewer {
   constructor(pane, onPick) {
@@ -98,10 +105,13 @@ class Viewer {
   // All of the graph if it can then be read, or else its beginning.
   start(first) {
     this.first = first;
-    if (!first || this.scaleToFit(this.bounds) > 0.6) return this.show(this.bounds, 0);
+    if (!first || this.scaleToFit(this.bounds) > LEGIBLE) return this.show(this.bounds, 0);
     const { x, y, width } = this.boxOf(first);
-    const across = this.scaleToFit({ width: this.bounds.width, height: 0 });
-    this.centre(x + width / 2, y, across > 0.6 ? Math.min(across, 1) : READABLE);
+    const solid = [...this.parts].filter(([element, box]) => element.matches(".node") && box.y < y + 1200);
+    const top = union(solid.map(([, box]) => box));
+    const scale = Math.min(this.scaleToFit({ width: top.width, height: 0 }), 1);
+    if (scale > LEGIBLE) this.centre(top.x + top.width / 2, y, scale);
+    else this.centre(x + width / 2, y, LEGIBLE);
   }
 
   boxOf(id) {
@@ -112,12 +122,9 @@ class Viewer {
   reveal(ids, fraction = 0) {
     const boxes = ids.map((id) => this.boxOf(id)).sort((a, b) => a.y - b.y);
     if (!boxes.length || (this.scale >= TEXT_FROM * 2 && boxes.every((box) => this.holds(box)))) return;
-    const [x, y] = [Math.min(...boxes.map((b) => b.x)), Math.min(...boxes.map((b) => b.y))];
-    const width = Math.max(...boxes.map((b) => b.x + b.width)) - x;
-    const height = Math.max(...boxes.map((b) => b.y + b.height)) - y;
     const one = boxes[Math.min(Math.floor(fraction * boxes.length), boxes.length - 1)];
-    const box = this.scaleToFit({ width, height }) > 0.6 ? { x, y, width, height } : one;
-    const scale = Math.max(Math.min(this.scaleToFit(box), Math.max(this.scale, READABLE)), 0.6);
+    const box = this.scaleToFit(union(boxes)) > LEGIBLE ? union(boxes) : one;
+    const scale = Math.max(Math.min(this.scaleToFit(box), Math.max(this.scale, READABLE)), LEGIBLE);
     this.centre(box.x + box.width / 2, box.y + box.height / 2, scale);
   }
 
