@@ -24,7 +24,8 @@ class Difference(NamedTuple):
 
 def _near(root: Variable, is_edge: Callable[[Variable], bool] = lambda x: False) -> dict[Variable, bool]:
     """The variables behind `root`, the nearest first, each with whether the search went past it."""
-    found, pending = {}, [root]
+    found: dict[Variable, bool] = {}
+    pending = [root]
     for x in pending:
         if x not in found:
             found[x] = x.op is None or x.dtype == "tuple" or (len(found) < _NEAR and not is_edge(x))

@@ -15,7 +15,7 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from symdl.compile.base import Function
+from symdl.compile.base import Function, InterpretedFunction
 from symdl.errors import Origin, brief, refusal
 from symdl.graph import Variable
 from symdl.inspecting.diagram import LEAVES, Diagram, Group, heading, svg_element
@@ -151,7 +151,10 @@ class _Report:
         self.languages |= dict.fromkeys(kernels_of(function, *arguments, on_gpu=not on_gpu), other)
         self.numbers = {kernel: n for n, kernel in enumerate(self.languages)}
         self.kernels = _kernels_by_statement(self.optimized, self.own)
-        self.names: dict[Variable | None, str] = {node: x.name for x in self.optimized.boxes for node in x.defines}
+        self.names: dict[Variable | None, str] = {
+            node: x.name for x in self.optimized.boxes for node in x.defines or x.folded[:1]
+        }
+        self.is_interpreted = isinstance(engine, InterpretedFunction)
         depths = {k[0]: depth for x, k in self.kernels.items() if k and (depth := self.optimized.depths[x])}
         self.groups = {k: Group(_label(k, depths.get(k, 0))) for k in self.own}
         origins = [origin for x in (*self.written.ids, *self.optimized.ids) for origin in _origins(x)]
@@ -172,6 +175,7 @@ class _Report:
                 "type": x.type,
                 "computed": x.kind not in LEAVES,
                 "lines": self.lines.of(_origins(x)),
+                "gradient": any(origin.gradient_of for origin in _origins(x)[:1]),
                 "operands": [diagram.ids[source] for source in x.reads],
                 "kernels": [self.numbers[kernel] for kernel in self.kernels.get(x, ())],
             }
@@ -197,6 +201,7 @@ class _Report:
         runs, seconds = kernel.timing[:2] if kernel.timing else (0, 0)
         return {
             "lines": self.lines.of(kernel.lines),
+            "gradients": self.lines.of(x for x in kernel.lines if x.gradient_of),
             "groups": self.optimized.frames[self.groups[kernel]],
             "twins": twins,
             "buffers": [self._buffer(x) for x in sorted(kernel.buffers, key=lambda x: x.is_written)],
@@ -224,6 +229,7 @@ class _Report:
         headers = [(diagram, x) for diagram in (self.written, self.optimized) for x in diagram.ids if x.body]
         return {
             "language": self.language,
+            "interpreted": self.is_interpreted,
             "boxes": self._boxes(),
             "loops": {diagram.frames[x][0]: diagram.ids[x] for diagram, x in headers},
             "kernels": kernels,

@@ -36,8 +36,8 @@ def _ordered(frames: Mapping[Statement, Sequence[Hashable]]) -> list[Statement]:
     graph.add_nodes_from(frames)
     for x in reversed(list(frames)):
         if not frames[x] and (x.kind == "state" or not x.reads) and graph[x]:
-            first, n = min(keys[reader] for reader in graph[x])[0]
-            keys[x] = [(first, n - 0.25)]
+            first, place = min(keys[reader] for reader in graph[x])[0]
+            keys[x] = [(first, place - 0.25)]
     return list(networkx.lexicographical_topological_sort(graph, keys.__getitem__))
 
 

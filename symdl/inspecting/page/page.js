@@ -61,9 +61,12 @@ function mark(changed = selection) {
   }
 }
 
-// Marks what is picked and, in each graph that has none of it, all that came from the same lines.
+// Marks what is picked and, in each graph that has none of it, all that came from the same lines,
+// or from their gradient if that is what was picked.
 function select(picked, lineNumbers, edges = []) {
-  const alike = [...new Set(lineNumbers.flatMap((n) => lines[n].boxes))];
+  const halves = picked.flatMap((id) => kernelOfGroup.get(id)?.boxes ?? id).map((id) => boxes[id].gradient);
+  const isSameHalf = (id) => !halves.length || halves.includes(boxes[id].gradient);
+  const alike = [...new Set(lineNumbers.flatMap((n) => lines[n].boxes))].filter(isSameHalf);
   const related = [];
   const others = [];
   let fraction = 0; // a line in a Python loop made many boxes: both graphs show about the same one
@@ -87,9 +90,9 @@ function select(picked, lineNumbers, edges = []) {
 
 const highlighted = (selector, markup) => make(selector, { innerHTML: markup });
 
-function lineRow(n) {
-  const onclick = () => select([], [n]);
-  return make("button.row", { onclick }, make("small", place(lines[n])), highlighted("code.wide", lines[n].markup.trim()));
+function lineRow(n, isGradient) {
+  return make("button.row", { onclick: () => select([], [n]) }, make("small", place(lines[n])),
+    highlighted("code.wide", lines[n].markup.trim()), isGradient && make("span.badge", "gradient"));
 }
 
 function boxRow(id) {
@@ -120,7 +123,7 @@ function pickBox(id) {
   const facts = [...section("Operands", box.operands, boxRow), ...section("Read by", box.readers, boxRow)];
   const heading = [make("h3", box.text), make("code.faint", box.type)];
   const [kernel, ...others] = box.kernels.map((n) => kernels[n]);
-  if (!kernel) return describe(heading, section("Your lines", box.lines, lineRow), facts);
+  if (!kernel) return describe(heading, section("Your lines", box.lines, (n) => lineRow(n, box.gradient)), facts);
   describe(kernelFacts(kernel), make("h4", "The operation"), boxRow(id), section("Also computed in", others, kernelRow), facts);
 }
 
@@ -163,7 +166,7 @@ function kernelFacts(kernel) {
     make("h3", kernel.name),
     make("div.faint", kernel.summary),
     make("div.figures", figures.map(([value, what]) => make("div", make("b", value), make("small", what)))),
-    ...section("Your lines", kernel.lines, lineRow),
+    ...section("Your lines", kernel.lines, (n) => lineRow(n, kernel.gradients.includes(n))),
     ...(kernel.buffers.length ? [make("h4", "Buffers"), make("table", kernel.buffers.map(row))] : []),
     ...code(kernel),
   ];
@@ -266,6 +269,7 @@ for (const name of ["written", "optimized"]) {
   viewers[name].start(operations[0]);
 }
 const facts = [counted(own.length, `${data.language} kernel`), counted(firings(data.rules), "rewrite")];
+if (data.interpreted) facts.push("interpreted: it runs none of these kernels");
 byId("facts").append(...facts.map((fact) => make("span", fact)));
 byId("kernels").append(make("div", kernelsTab()));
 byId("rewrites").append(make("div", rewritesTab()));

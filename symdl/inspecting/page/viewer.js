@@ -109,7 +109,7 @@ class Viewer {
     const { x, y, width } = this.boxOf(first);
     const solid = [...this.parts].filter(([element, box]) => element.matches(".node") && box.y < y + 1200);
     const top = union(solid.map(([, box]) => box));
-    const scale = Math.min(this.scaleToFit({ width: top.width, height: 0 }), 1);
+    const scale = Math.min(this.scaleToFit({ width: top.width, height: 0 }), 0.88);
     if (scale > LEGIBLE) this.centre(top.x + top.width / 2, y, scale);
     else this.centre(x + width / 2, y, LEGIBLE);
   }
