@@ -48,7 +48,7 @@ _FAMILY_OF_OP: dict[Any, str] = {
     P.View | P.Scatter | P.Concat: "Subtensor",
 }
 _COLUMNS = 26  # of a box
-_COLUMNS_OF_A_ROW = 62
+_COLUMNS_OF_A_ROW = 54
 _LONG_EDGE = 8  # in ranks
 _MOST_CROSSED_RANKS = 300  # by all long edges together
 

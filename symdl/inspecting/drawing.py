@@ -17,7 +17,7 @@ from symdl.inspecting.terms import Weight
 _FORMATS = ("png", "svg", "dot", "pdf")
 _MOST_IN_A_NOTEBOOK = 300  # statements
 _MOST_NODES_IN_A_NOTEBOOK = 5000  # with more it is not worth the time to count its statements
-_MOST_INCHES = 150  # of a bitmap's side, which keeps it within what Cairo and viewers take
+_MOST_INCHES = 90  # of a bitmap's side, which keeps it within what Cairo and viewers take
 
 
 class _Unfolded(Notation):

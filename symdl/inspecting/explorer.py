@@ -80,6 +80,10 @@ def _origins(statement: Statement) -> list[Origin]:
     return [x.origin for x in (*statement.defines, *(x for x in statement.folded if x.op))]
 
 
+def _is_gradient(statement: Statement | None) -> bool:
+    return statement is not None and any(origin.gradient_of for origin in _origins(statement)[:1])
+
+
 def _kernels_by_statement(diagram: Diagram, kernels: Sequence[KernelReport]) -> dict[Statement, list[KernelReport]]:
     """First the kernel that computes the statement's value, and then any that compute it again, or parts of it."""
     computing: dict[Variable, list[KernelReport]] = defaultdict(list)
@@ -175,7 +179,7 @@ class _Report:
                 "type": x.type,
                 "computed": x.kind not in LEAVES,
                 "lines": self.lines.of(_origins(x)),
-                "gradient": any(origin.gradient_of for origin in _origins(x)[:1]),
+                "gradient": _is_gradient(x) or _is_gradient(diagram.scopes[x]),
                 "operands": [diagram.ids[source] for source in x.reads],
                 "kernels": [self.numbers[kernel] for kernel in self.kernels.get(x, ())],
             }
