@@ -93,7 +93,6 @@ class Builder:
         self.may_fuse: bool = parent.may_fuse if parent else may_fuse
         self.parent = parent
         self.serving: Hashable = None  # the origin of what is being built
-        self.summed: set[Hashable] = parent.summed if parent else set()  # origins that can never be inlined
         self.changing: set[Buffer] = set()  # the parent's buffers that the loop writes
         self._turned: dict[tuple[Expr, tuple[Expr, ...], int], Buffer] = {}
         self.extents: list[Expr] = []
@@ -232,7 +231,6 @@ class Builder:
         (origin, trips), index = over.source or (None, None), axes(over.shape) if kind == "map" else target.args
         place = None if trips is None or kind == "write" else E.intern("place", E.INDEX, (*trips, *index))
         stage = Stage(kind, target, over.value, domain, origin=origin, place=place, serves=self.serving, **fields)
-        self.summed.update([origin] * (kind != "map"))
         stage = replace(stage.changed(lambda root: E.substitute(root, fixed)), reduced=stage.reduced & domain.keys())
         if kind != "write" and stage.combine and not stage.reduced:
             stage = replace(stage, kind="map", combine=None, value=E.cast(_sole_term(stage), stage.out.dtype))

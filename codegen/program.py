@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -222,6 +222,13 @@ class Dataflow:
     outer: frozenset[Buffer] = frozenset()
     kept: frozenset[Buffer] = frozenset()
     may_fuse: bool = True
+
+    def origins(self) -> set[Hashable]:
+        """Those of its stages, in loops too."""
+        loops = (step.body for segment in self.segments for step in segment.head if isinstance(step, Repeat))
+        return {stage.origin for segment in self.segments for stage in segment.stages}.union(
+            *map(Dataflow.origins, loops)
+        )
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from symdl.graph import Variable
+from symdl.graph import Tag, Variable
 
 
 class CompoundType:
@@ -24,6 +25,17 @@ class CompoundType:
         return self.put_together(self.take_apart(value, strict, allow_downcast, subject))
 
 
+class _CompoundTag(Tag):
+    """A test value goes to the parts, which are what graphs are built from."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "test_value":
+            whole: Any = self._variable
+            for part, array in zip(whole.parts, whole.type.take_apart(value, False, None, "the test value")):
+                part.tag.test_value = array
+
+
 class Compound:
     """The first of the `parts` holds the numbers, and alone has a gradient. The others say where they go."""
 
@@ -31,6 +43,10 @@ class Compound:
 
     def __init__(self, type: Any, parts: Sequence[Variable], name: str | None = None) -> None:
         self.type, self.parts, self.name = type, tuple(parts), name
+
+    @cached_property
+    def tag(self) -> Any:
+        return _CompoundTag(self)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return f"<{self.type}>" if self.name is None else str(self.name)

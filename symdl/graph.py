@@ -87,11 +87,9 @@ class Tag:
     def __getattr__(self, name: str) -> Any:
         if name != "test_value" or config.compute_test_value == "off":
             raise AttributeError(f"the tag has no {name!r}")
-        from symdl.trial_values import test_value_of
+        from symdl.trial_values import get_test_value
 
-        if (value := test_value_of(self._variable)) is None:
-            raise refusal(AttributeError, f"{self._variable} has no test value, or needs an input that has none")
-        return value
+        return get_test_value(self._variable)
 
 
 now = itertools.count(1).__next__  # tells what a loop's step has built from what was there before

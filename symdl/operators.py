@@ -114,7 +114,7 @@ class Operators:
         given = inputs_to_values or {}
         functions = self.__dict__.setdefault("_functions", {})
         if tuple(given) not in functions:
-            functions[tuple(given)] = symdl.function(list(given), self, on_unused_input="ignore")
+            functions[tuple(given)] = symdl.function(list(given), self, profile=False, on_unused_input="ignore")
         return functions[tuple(given)](*given.values())
 
     def _repr_latex_(self) -> str | None:

@@ -9,12 +9,14 @@ import numpy as np
 
 from symdl.checks import collect_checks, label
 from symdl.compile.interpreter import Interpreter, Rehearsal
+from symdl.compound import Compound
 from symdl.configuration import config
 from symdl.control.branches import made_lazy
-from symdl.errors import built_at, refusal
+from symdl.errors import brief, built_at, refusal
 from symdl.graph import Constant, Variable, toposort
 from symdl.primitives import Item, Size, items
 from symdl.shared_variables import SharedVariable
+from symdl.tensor import as_tensor_variable
 
 _UNTESTED = "_lacks_test_value"  # remembered, so that a long chain of such variables takes linear time
 
@@ -34,7 +36,7 @@ class _Settled:
 def _known(x: Variable) -> Any:
     if (value := _stored(x)) is not None:
         return value if x.op else x.type.filter(value, subject=f"the test value of {label(x)}")
-    return x.data if isinstance(x, Constant) else x.get_value() if isinstance(x, SharedVariable) else None
+    return x.data if isinstance(x, Constant) else np.array(x.cell.value) if isinstance(x, SharedVariable) else None
 
 
 def _computed(node: Variable, values: list[Any]) -> Any:
@@ -83,3 +85,24 @@ def lend_test_value(placeholder: Variable, source: Variable) -> None:
     """To a variable of a loop's step, from its value in the first step, or from the sequence that it is a row of."""
     if (value := test_value_of(source)) is not None and (placeholder.ndim == source.ndim or len(value)):
         placeholder.tag.test_value = value if placeholder.ndim == source.ndim else value[0, ...]
+
+
+@brief
+def get_test_value(v: Any) -> Any:
+    """That of a variable, or the value of a constant or a shared variable."""
+    if isinstance(v, Compound):
+        return v.type.put_together(list(map(get_test_value, v.parts)))
+    if (value := test_value_of(x := as_tensor_variable(v))) is None:
+        raise refusal(AttributeError, f"{label(x)} has no test value, or needs an input that has none")
+    return value
+
+
+def get_debug_values(*args: Any) -> list[Any]:
+    """A list to loop over: it holds the test values, or nothing if those are off or ignorably missing."""
+    try:
+        values = tuple(map(get_test_value, args)) if config.compute_test_value != "off" else ()
+    except AttributeError:
+        if config.compute_test_value in ("raise", "pdb"):
+            raise
+        values = ()
+    return list(values) if len(values) < 2 else [values]

@@ -1,3 +1,4 @@
+import itertools
 import random
 from dataclasses import replace
 
@@ -53,7 +54,7 @@ def test_a_bad_rule_is_found_that_only_grad_has_applied():
         symdl.function([x], T.grad(T.sqrt(x * x).sum(), x), mode="DebugMode")([-1])
 
 
-def test_a_rule_that_changes_a_shape_is_stopped_before_its_code_runs():
+def test_a_rule_that_changes_a_shape_is_named():
     @add_node_rule
     def shorten(y):
         return y.owner.inputs[0][1:] if y.owner.op.name == "tanh" else None
@@ -62,14 +63,14 @@ def test_a_rule_that_changes_a_shape_is_stopped_before_its_code_runs():
         symdl.function([x], T.tanh(x) + x, mode="DebugMode")([1, 2, 3])
 
 
-def spoiled(statements):
+def spoiled(statements, offset=0.02):
     def one(statement):
         if isinstance(statement, For | If):
-            return replace(statement, body=spoiled(statement.body))
+            return replace(statement, body=spoiled(statement.body, offset))
         if not isinstance(statement, Store):
             return statement
         is_kept = [target.param.role != "local" and E.is_float(value.dtype) for target, value in statement.assignments]
-        return Store([(t, v * 1.02 + 0.02 if kept else v) for (t, v), kept in zip(statement.assignments, is_kept)])
+        return Store([(t, v * 1.02 + offset if kept else v) for (t, v), kept in zip(statement.assignments, is_kept)])
 
     return list(map(one, statements))
 
@@ -108,7 +109,8 @@ def test_a_bad_kernel_is_named_whichever_it_is(model, monkeypatch):
 
 
 def test_a_bad_native_form_is_blamed_on_its_kernel_and_a_borrowed_value_is_put_back(monkeypatch):
-    monkeypatch.setattr(scalar_op, "BY_NAME", {})
+    for table in ("BY_NAME", "BY_UFUNC"):
+        monkeypatch.setattr(scalar_op, table, {})
     halve = ScalarOp("halve_badly", same, lambda v: v / 2, native=lambda v: E.select(v < 3, v * 0.5, v))
     storage = np.array([1.0, 2.0, 4.0])
     w = symdl.shared(storage, "w", borrow=True)
@@ -140,3 +142,35 @@ def test_effects_happen_once_and_ordinary_errors_stay_ordinary(capsys):
     assert capsys.readouterr().out == "x __str__ = [1. 2. 3.]\n"
     with pytest.raises(IndexError, match="index 2 is out of range"):
         f([1])
+
+
+def test_ties_and_long_sums_are_no_fault():
+    m, places = T.fmatrix(), T.lvector()
+    saturated, terms = T.tanh(5 * m), T.ones_like(places, "float32") * 0.1
+    outputs = [saturated.argmax(1), T.grad(saturated.max(1).sum(), m)]
+    outputs.append(T.inc_subtensor(T.zeros([2], "float32")[places], terms))
+    values = np.random.default_rng(0).normal(size=(200, 20)).astype("float32")
+    total = symdl.function([m, places], outputs, mode="DebugMode")(values, np.zeros(100_000, "int64"))[-1]
+    assert total[0] == pytest.approx(10_000, rel=1e-3)
+
+
+def test_a_tiny_gradient_from_a_loop_is_checked_as_closely(monkeypatch):
+    rows, U = T.ftensor3(), symdl.shared(np.eye(6, dtype="float32") / 2)
+    states, _ = symdl.scan(lambda row, h: T.tanh(row + h @ U), rows, rows[0])
+    schedule = generate.cpu.schedule
+
+    def plant(*arguments):
+        program = schedule(*arguments)
+        last = program.steps[-1]
+        return replace(program, steps=[*program.steps[:-1], replace(last, body=spoiled(last.body, offset=0))])
+
+    monkeypatch.setattr(generate.cpu, "schedule", plant)
+    with pytest.raises(BadThunkOutput):
+        symdl.function([rows], T.grad(1e-9 * states.sum(), U), mode="DebugMode", device="cpu")(np.ones((5, 3, 6), "f"))
+
+
+def test_a_callback_runs_once_and_may_answer_differently_each_time():
+    counter = itertools.count()
+    count = symdl.as_op(T.dscalar, T.dscalar)(lambda _: next(counter))
+    f = symdl.function([x], symdl.map(lambda term: count(term * 1) * 2, x)[0], mode="DebugMode")
+    assert [f([0, 0]).tolist(), f([0]).tolist()] == [[0, 2], [4]]

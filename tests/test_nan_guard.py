@@ -31,6 +31,10 @@ def test_the_first_operation_is_named_with_its_operand_and_line():
         (x + 1, np.nan, "'x' holds NaN"),
         (T.exp(x).argmax(), 1000, "exp made an infinity"),
         (T.tanh(1 / x), 0, "true_div made an infinity"),
+        (x + T.log(np.array([-0.5])), 1, "log made NaN"),
+        (x + T.zeros_like(x) / T.zeros_like(x), 1, "true_div made NaN"),
+        (x * np.array([np.nan]), 1, "a constant holds NaN"),
+        ((x[:, None] * np.array([[-np.inf, 0], [9e9, 9e9]])).sum(axis=1), [1, 1], "sum made 1.8e+10 at (1, 0)"),
         (T.sqrt(x) > 0, -1, "sqrt made NaN"),
         (T.outer(x, x)[::-1].sum(), 1e6, "mul made 1e+12"),
         (T.switch(x > 0, -np.inf, 0) + np.inf, 1, "add made NaN"),
@@ -38,7 +42,7 @@ def test_the_first_operation_is_named_with_its_operand_and_line():
     ],
 )
 def test_what_is_found(output, value, start):
-    assert complaint(output, [value]).startswith(start)
+    assert complaint(output, np.ravel(value)).startswith(start)
 
 
 def test_in_a_gradient_and_in_a_loop():

@@ -1,6 +1,8 @@
+import gc
 import io
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -93,3 +95,12 @@ def test_the_flag_prints_a_profile_at_exit():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert done.stderr.startswith("Profile of function f(")
     assert "kernel0" in done.stderr
+
+
+def test_a_lookup_is_named_and_a_profile_outlives_its_function_without_its_weights():
+    rows, table, profile = T.lvector(), symdl.shared(np.ones((5, 40))), stats()
+    symdl.function([rows], T.tanh(table[rows]), profile=profile)([1, 2])
+    table = weakref.ref(table)
+    gc.collect(), gc.collect()
+    assert table() is None
+    assert "gather, tanh" in str(profile)

@@ -50,7 +50,12 @@ def test_the_flags_choose_rules_for_gradients_too(configure):
     assert operations(naive) == ["mul", "exp", "add", "log"]
     assert operations(naive, FAST_RUN.including("times_one")) == ["exp", "add", "log"]
     assert np.isnan(T.grad(naive.sum(), x).eval({x: [1000]}))
-    configure(optimizer_excluding="", mode=FAST_RUN.excluding("algebra"))
+    made = symdl.function([x], naive)
+    configure(optimizer_excluding="", optimizer="None")
+    assert operations(naive) == ["mul", "exp", "add", "log"]
+    configure(optimizer="fast_run")
+    assert made.copy()([1000]) == pickle.loads(pickle.dumps(made))([1000]) == np.inf
+    configure(mode=FAST_RUN.excluding("algebra"))
     assert operations(naive) == ["mul", "softplus"]
 
 
@@ -92,7 +97,7 @@ def test_an_identity_applies_to_functions_that_are_made_while_it_is_there():
     assert operations(product, FAST_RUN.excluding("user"), [x, y]) == ["exp", "exp", "mul"]
     during = symdl.function([x, y], product)
     remove_rule("product_of_exps")
-    assert during([800], [-800]) == 1
+    assert during([800], [-800]) == during.copy()([800], [-800]) == 1
     assert np.isnan([before([800], [-800]), symdl.function([x, y], product)([800], [-800])]).all()
 
 
@@ -111,7 +116,7 @@ def test_a_changed_rule_never_meets_old_code():
 
         @add_node_rule
         def scale(node, factor=factor):
-            return node.owner.inputs[0] * factor if node.owner.op.name == "tanh" else None
+            return node.owner.op.name == "tanh" and node.owner.inputs[0] * factor
 
         np.testing.assert_array_equal(symdl.function([x], T.tanh(x))(np.ones(5000)), factor)
 

@@ -116,3 +116,15 @@ def test_what_has_no_counterpart_is_refused_by_name():
     ]:
         with pytest.raises(TypeError, match=message):
             convert(given)
+
+
+def test_reciprocal_functions_powers_of_integers_and_a_quadratic_forms_gradient():
+    s, n = sp.symbols("s n")
+    x, k = T.dscalar("x"), T.lscalar("k")
+    formulas = [f(s) for f in (sp.cot, sp.sec, sp.csc, sp.coth, sp.sech, sp.csch, sp.acot, sp.asec, sp.acsc, sp.acoth)]
+    formulas += [sp.asech(1 / s), sp.acsch(s), n**20, 2 ** (-n)]
+    f = symdl.function([x, k], [symdl.from_sympy(own, {s: x, n: k}) for own in formulas])
+    np.testing.assert_allclose(f(1.5, 11), [float(own.subs({s: 1.5, n: 11})) for own in formulas], rtol=1e-12)
+    v, m = T.dvector("v"), T.dmatrix("m")
+    symbols = {v: sp.Matrix([1, 2]), m: sp.Matrix([[1, 2], [3, 4]])}
+    assert list(symdl.to_sympy(T.grad(v @ m @ v, v), symbols).doit()) == [12, 21]

@@ -40,6 +40,14 @@ def assertion_in_a_step(n):
     return T.Assert("too large")(n, n < 5)  # fault
 
 
+def factor_in_a_step(row):
+    return T.slinalg.cholesky(-T.diag(row))  # fault
+
+
+def wrong_arity():
+    return symdl.map(shapes_in_a_step, m)  # fault
+
+
 def fused():
     product = T.exp(m) * v  # fault
     return T.tanh(product + 1).sum()
@@ -62,6 +70,8 @@ CASES = {
     "Python in a loop": lambda: symdl.map(python_in_a_step, m),
     "growing state": lambda: symdl.scan(state_that_grows, outputs_info=v, n_steps=3)[0],
     "assertion": lambda: symdl.map(assertion_in_a_step, i)[0],
+    "SciPy in a loop": lambda: symdl.map(factor_in_a_step, m)[0],
+    "arity of a step": wrong_arity,
     "callback": lambda: symdl.as_op(T.dvector, T.dvector)(python_in_an_operation)(v),
     "fused kernel": fused,
     "gradient": lambda: T.grad(fused(), v),

@@ -5,6 +5,8 @@ import pytest
 
 import symdl
 import symdl.tensor as T
+import symdl.tensor.shared_randomstreams
+from symdl.trial_values import get_debug_values, get_test_value
 
 
 @pytest.fixture
@@ -62,3 +64,13 @@ def test_an_input_without_one(x, configure):
     assert y.tag.test_value[0, 0] == 2
     configure(compute_test_value="off")
     assert not hasattr((x + 1).tag, "test_value")
+
+
+def test_random_and_sparse_variables(x):
+    noise = symdl.tensor.shared_randomstreams.RandomStreams(1).uniform(x.shape)
+    np.testing.assert_array_equal(noise.tag.test_value, noise.eval({x: x.tag.test_value}))
+    m = symdl.sparse.csr_matrix("m")
+    m.tag.test_value = [[0, 1]]
+    assert symdl.sparse.dot(m, x).tag.test_value.tolist() == [[4, 5, 6]]
+    assert get_test_value(m * 2).toarray().tolist() == [[0, 2]]
+    assert get_debug_values(x.sum(), 3) == [(21, 3)]

@@ -1,7 +1,7 @@
 """Where the contents of Theano's modules are in symdl, and what to use for those that are nowhere."""
 
 _TENSOR = "tensor compat.tensor_names"
-_GRAPH = "gof gof.graph errors compat.pickles"
+_GRAPH = "gof gof.graph errors compat.pickles trial_values"
 _COMPILE = "compile compile.modes compat.compile_names ."
 _GPU = "tensor.nnet.dnn compat.gpu_names"
 
@@ -57,6 +57,7 @@ ALTERNATIVES = {
     for names, advice in {
         "MonitorMode monitormode": "NanGuardMode, or theano.printing.Print",
         "ProfileMode": "function(..., profile=True)",
+        "local_optimizer PatternSub LocalOptimizer Optimizer optdb": "symdl.rewrite.add_rule or add_node_rule",
         "COp OpenMPOp CLinker": "an Op with `perform`, or as_op",
         "numeric_grad": "theano.gradient.verify_grad",
         "cpu_contiguous": "the operand itself: symdl chooses every layout",

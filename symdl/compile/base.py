@@ -14,7 +14,6 @@ import numpy as np
 import symdl
 from symdl.compile.computation import Computation, In, Out
 from symdl.compile.interpreter import Interpreter, failure
-from symdl.compile.modes import Mode
 from symdl.compile.routine import Instrument, Stopwatch, Target
 from symdl.compile.variants import Variant, generic
 from symdl.errors import brief, refusal
@@ -138,7 +137,7 @@ class Function:
 
     def _arguments(self, keeps_updates: bool = True) -> dict[str, Any]:
         """What `function` needs to make this one again, as it now stands."""
-        computation, returns, mode = self.computation, self._returns, self.computation.mode
+        computation, returns = self.computation, self._returns
         count = len(computation.outputs) - len(self._stateful)
         kept = dict(zip(self._stateful, computation.outputs[count:])) if keeps_updates else {}
         outputs = [Out(y, on_device=n in returns.on_device) for n, y in enumerate(computation.outputs[:count])]
@@ -149,7 +148,7 @@ class Function:
             ],
             "outputs": self._in_form(outputs),
             "updates": dict(computation.updates) if keeps_updates else {},
-            "mode": mode if mode.choices or type(mode) is not Mode else mode.name,
+            "mode": computation.mode.settled_on(computation.optimizer),
             "device": f"cuda{self._target}" if isinstance(self._target, int) else "cpu",
             "name": self.name,
         }

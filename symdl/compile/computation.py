@@ -257,4 +257,4 @@ def build_computation(
     roots = made_lazy(replace(roots, clones) if clones else roots)
     shared = list(dict.fromkeys(owners.values()))
     updates = dict(zip(targets, roots[len(outputs) :]))
-    return Computation(arguments, shared, roots[: len(outputs)], updates, mode, Optimizer.chosen(mode.choices))
+    return Computation(arguments, shared, roots[: len(outputs)], updates, mode, mode.chosen_optimizer())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ class Generated(NamedTuple):
     program: Program  # without what an instrument has added
     rendered: Rendered
     operands: list[Variable]
-    summed: set[Variable]  # what is never inlined, even where a loop has lost the stage for it
+    reused: set[Hashable]  # the origins whose values a loop reads from an earlier one, and so computes nowhere
 
 
 def _lowered(computation: Computation, variant: Variant, on_gpu: bool, tracks_places: bool) -> FunctionScope:
@@ -55,9 +56,9 @@ def generate(
     lap("rewrite")
     with GENERATING:
         lowering = _lowered(computation, variant, on_gpu, bool(instrument and instrument.tracks_places))
-        flow, operands = lowering.builder.finish(), [*computation.leaves, *lowering.constants]
+        lowered, operands = lowering.builder.finish(), [*computation.leaves, *lowering.constants]
         lap("lower")
-        flow = narrow(move_out_of_loops(flow) if "loop_motion" in computation.optimizer.passes else flow)
+        flow = narrow(move_out_of_loops(lowered) if "loop_motion" in computation.optimizer.passes else lowered)
         lap("move")
         program = cpu.schedule(flow, target) if isinstance(target, Cpu) else cuda.schedule(flow, arguments)
         lap("fuse and tile")
@@ -75,5 +76,4 @@ def generate(
         is_long=is_long,
         launcher=rendered.launcher,
     )
-    summed = {origin[-1] for origin in lowering.builder.summed if isinstance(origin, tuple)}
-    return Generated(routine, program, rendered, operands, summed)
+    return Generated(routine, program, rendered, operands, lowered.origins() - flow.origins())

@@ -7,8 +7,7 @@ from typing import Any, Self
 
 from symdl.configuration import config, parse_mode, parse_truth
 from symdl.errors import brief, refusal
-from symdl.rewrite.engine import RULES
-from symdl.rewrite.optimizer import REQUIRED_GROUPS, Choice, check_choice
+from symdl.rewrite.optimizer import Choice, Optimizer, check_choice, choices_of
 
 __all__ = [
     "FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "NanGuardMode", "get_default_mode", "get_mode", "predefined_modes",
@@ -17,23 +16,38 @@ __all__ = [
 _LINKERS = dict.fromkeys(("py", "vm", "vm_nogc"), "FAST_COMPILE") | dict.fromkeys(
     ("c", "c|py", "c|py_nogc", "c&py", "cvm", "cvm_nogc"), "FAST_RUN"
 )
-_NO_RULES = ("None", "merge")
-_ALL_RULES = ("default", "unsafe", "stabilize", "fast_compile", "fast_run", "fast_run_stable", "o1", "o2", "o3", "o4")
+_OPTIMIZERS = (
+    "default", "None", "unsafe", "merge", "stabilize", "fast_compile", "fast_run", "fast_run_stable",
+    "o1", "o2", "o3", "o4",
+)  # fmt: skip
 
 
 class Mode:
     """Theano's Python linkers interpret, and its others compile. The optimizers None and 'merge' apply no rule."""
 
+    _settled: Optimizer | None = None
+
     @brief
     def __init__(self, linker: str | None = None, optimizer: str | None = "default") -> None:
         if linker is not None and linker not in _LINKERS:
             raise refusal(ValueError, f"the linker must be one of {', '.join(_LINKERS)}, not {linker!r}")
-        if str(optimizer) not in (names := _NO_RULES + _ALL_RULES):
-            raise refusal(ValueError, f"the optimizer must be one of {', '.join(names)}, not {optimizer!r}")
+        if str(optimizer) not in _OPTIMIZERS:
+            raise refusal(ValueError, f"the optimizer must be one of {', '.join(_OPTIMIZERS)}, not {optimizer!r}")
         self.linker, self.optimizer = linker, optimizer
         self.name = _LINKERS[linker or ("py" if str(config.mode) == "FAST_COMPILE" else "c")]
-        optional = dict.fromkeys(rule.group for rule in RULES if rule.group not in REQUIRED_GROUPS)
-        self.choices: tuple[Choice, ...] = tuple((group, False) for group in optional if str(optimizer) in _NO_RULES)
+        self.choices: tuple[Choice, ...] = tuple(choices_of(optimizer))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_settled"}
+
+    def settled_on(self, optimizer: Optimizer) -> Self:
+        """The same, whatever the flags and the users' rules become. A pickle of it keeps only symdl's own rules."""
+        twin = copy.copy(self)
+        twin.choices, twin._settled = tuple((name, False) for name in optimizer.left_out), optimizer
+        return twin
+
+    def chosen_optimizer(self) -> Optimizer:
+        return self._settled or Optimizer.chosen(self.choices)
 
     def __repr__(self) -> str:
         return self.name + "".join(f".{'in' if wanted else 'ex'}cluding({name!r})" for name, wanted in self.choices)

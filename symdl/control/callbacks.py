@@ -51,6 +51,8 @@ def call_python(op: Callback, origin: Origin, arrays: Sequence[np.ndarray]) -> l
         results = list(op.function(*arrays))
     except Exception as error:
         error.add_note(f"  in {op.name}, built at {origin}")
+        if not hasattr(op.function, "user_op"):  # SciPy's frames would tell the user nothing
+            error.__dict__["blames_input"] = True
         raise
     if len(results) == len(op.gives) and all(map(_is_ready, results, op.gives)):
         return results

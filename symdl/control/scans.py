@@ -168,6 +168,16 @@ def _with_default_updates(
                 raise refusal(MissingInputError, f"with strict=True, {label(x)} must be among the non_sequences")
 
 
+def _traced(step: Callable[..., Any], *groups: Sequence[Variable]) -> Any:
+    try:
+        return step(*(x for group in groups for x in group))
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # so the call itself was fine
+            raise
+        counts = "{} rows of sequences, {} earlier outputs and {} non-sequences".format(*map(len, groups))
+        raise refusal(TypeError, f"the step is given {counts}, but {error}") from None
+
+
 def _lend_test_values(pairs: Sequence[tuple[Variable, Variable]]) -> None:
     from symdl.trial_values import lend_test_value  # which needs the interpreter, and so these loops
 
@@ -207,7 +217,7 @@ def scan(
         earlier = [pairs[tap][0] for pairs, taps in states for tap in taps]
         if config.compute_test_value != "off":
             _lend_test_values([*rows.items(), *(pair for pairs, _ in states for pair in pairs)])
-        outputs, updates, stop = _taken_apart(fn(*rows, *earlier, *fixed))
+        outputs, updates, stop = _taken_apart(_traced(fn, list(rows), earlier, fixed))
         if states and len(states) != len(outputs):
             raise refusal(
                 ValueError,

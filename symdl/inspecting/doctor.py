@@ -25,7 +25,7 @@ class Finding(NamedTuple):
 
 def _try_a_function(device: str) -> None:
     x = symdl.tensor.dvector()
-    if (answer := symdl.function([x], (2 * x).sum(), mode="FAST_RUN", device=device)([1, 2, 3])) != 12:
+    if (answer := symdl.function([x], (2 * x).sum(), mode="FAST_RUN", profile=False, device=device)([1, 2, 3])) != 12:
         raise RuntimeError(f"a test function gave {answer} instead of 12")
 
 

@@ -53,17 +53,15 @@ class KernelReport:
     source: str
     depth: int
     nodes: list[Variable]
+    lines: list[Origin]
     shares: dict[Origin, float]
     buffers: list[BufferReport]
     timing: Timing | None = None
 
-    @property
-    def lines(self) -> list[Origin]:
-        return list(dict.fromkeys([*self.shares, *(x.origin for x in self.nodes if is_work(x))]))
-
 
 def is_work(node: Variable) -> bool:
-    return not isinstance(node.op, P.View | P.Item | P.Iota) and (node.ndim > 0 or node.dtype != "int64")
+    is_lookup = isinstance(node.op, P.Gather) and any(x.ndim for x in node.inputs[1:])
+    return (is_lookup or not isinstance(node.op, P.View | P.Item | P.Iota)) and (node.ndim > 0 or node.dtype != "int64")
 
 
 def _with_inlined(own: Sequence[Variable], in_memory: set[Variable]) -> list[Variable]:
@@ -76,9 +74,8 @@ def _with_inlined(own: Sequence[Variable], in_memory: set[Variable]) -> list[Var
     return [x for x in found if not isinstance(x.op, P.Item)]
 
 
-def _summary(nodes: Sequence[Variable]) -> str:
-    counts = Counter(x.op.name for x in nodes if x.op and is_work(x))
-    return ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items())
+def _counted(nodes: Sequence[Variable]) -> list[str]:
+    return [name + f" x{count}" * (count > 1) for name, count in Counter(x.op.name for x in nodes if x.op).items()]
 
 
 def _buffer_report(buffer: Buffer, is_written: bool, holder: Variable | None) -> BufferReport:
@@ -98,8 +95,9 @@ class _Reporter:
     def __init__(self, computation: Computation, generated: Generated, units: Sequence[Unit]) -> None:
         self.callbacks, self.generated, optimized = list(computation.callbacks), generated, computation.optimized
         self.position = numbered([*optimized.conditions, *optimized.plain_roots])
+        self.wanted = numbered(optimized.plain_roots)  # the rest is for checks
         self.holders = {s.out: x for unit in units for s, _ in unit.stages for x in _nodes_at([s.origin])}
-        self.stored = generated.summed.union(_nodes_at(s.origin for unit in units for s, _ in unit.stages))
+        self.stored = set(_nodes_at([*generated.reused, *(s.origin for unit in units for s, _ in unit.stages)]))
 
     def _buffers(self, unit: Unit) -> Iterator[BufferReport]:
         changed = {buffer for kernel in unit.kernels for buffer in written(kernel.body)}
@@ -115,15 +113,19 @@ class _Reporter:
             nodes.sort(key=lambda x: self.position.get(x, -1))
             texts = dict(self.generated.rendered.kernels[kernel] for kernel in unit.kernels)
         served = _nodes_at(stage.serves for stage, _ in unit.served)
-        working = [x for x in nodes if isinstance(x.op, P.Contract)] or list(filter(is_work, nodes)) or nodes or served
+        own = [x for x in nodes if x in self.wanted and is_work(x)]
+        working = [x for x in own if isinstance(x.op, P.Contract)] or own or nodes or served
+        shares = {line: n / len(working) for line, n in Counter(x.origin for x in working).most_common()}
+        checking = ["checks"] * any(x not in self.wanted and is_work(x) for x in nodes)
         copying = ("packing" if unit.is_packing else "copy") + "".join(f" for {x.op.name}" for x in served[:1] if x.op)
         return KernelReport(
             name="+".join(texts).replace("+kernel", "+"),
-            summary=_summary(nodes) or copying,
+            summary=", ".join([*_counted(own), *checking]) or copying,
             source="\n\n".join(texts.values()),
             depth=unit.depth,
             nodes=nodes,
-            shares={line: n / len(working) for line, n in Counter(x.origin for x in working).most_common()},
+            lines=list(dict.fromkeys([*shares, *(x.origin for x in own)])),
+            shares=shares,
             buffers=list(self._buffers(unit)),
         )
 

@@ -24,12 +24,14 @@ from symdl.tensor.conversion import is_float
 from symdl.tensor.elementwise import isinf, isnan, switch
 
 _BIG = 1e10
-_MEANT = -1  # the culprit of what the graph holds as a constant, such as the padding of max pooling
+_MEANT = -1  # the culprit of an infinity that the graph holds as a constant, such as the padding of max pooling
 
 
 class _Culprit(NamedTuple):
     node: Variable
     values: Values  # in its trip
+    made: np.ndarray  # which of its elements it is to blame for
+    is_in_loop: bool
 
 
 class _Guard(Interpreter):
@@ -57,11 +59,13 @@ class _Guard(Interpreter):
         if all(part is None for part in parts):
             is_looped = isinstance(node.op, P.Item) and isinstance(node.inputs[0].op, P.Loop)
             has_passed = is_looped or (node.op is None and trips)  # on its way into a loop or out of it
-            return np.full(shape, _MEANT if has_passed or isinstance(node, Constant) else 0)
+            is_meant = ~np.isnan(node.data) if isinstance(node, Constant) else np.full(shape, bool(has_passed))
+            return is_meant * _MEANT
         if isinstance(node.op, P.View) and parts[0] is not None:
             return evaluate(node, [parts[0].astype(node.dtype), *(values[x] for x in node.inputs[1:])]).astype(int)
-        if not isinstance(node.op, P.Map):
-            return np.full(shape, _MEANT)  # or it would have been reported on the way in
+        if not isinstance(node.op, P.Map):  # which has had its operands reported, so the rest is its own doing
+            harmless = [values[x] if own is None else np.where(own, 0, values[x]) for x, own in zip(node.inputs, parts)]
+            return ~self._is_bad(evaluate(node, harmless)) * _MEANT
         filled = [np.broadcast_to(0 if part is None else part, shape) for part in parts]
         if node.op.scalar is switch:
             return np.where(values[node.inputs[0]], *filled[1:])
@@ -84,7 +88,7 @@ class _Guard(Interpreter):
             operands = [values[x] for x in node.inputs if is_float(x)]
             if operands and not any(np.isnan(x).any() for x in operands):  # as from inf - inf, which nobody means
                 blame = np.where(np.isnan(value) & (blame == _MEANT), 0, blame)
-            self.culprits.append(_Culprit(node, values))
+            self.culprits.append(_Culprit(node, values, is_bad & (blame == 0), bool(trips)))
             self.blame[trips, node] = np.where(is_bad, np.where(blame, blame, len(self.culprits)), 0)
         return value
 
@@ -95,9 +99,9 @@ class _Guard(Interpreter):
     def _report(self, blame: np.ndarray | None) -> None:
         if blame is None or not (blame > 0).any():
             return
-        number = int(blame[blame > 0].min())
-        node, values = self.culprits[number - 1]
-        own = next(own for (_, x), own in self.blame.items() if x is node and (own == number).any()) == number
+        node, values, own, is_in_loop = self.culprits[int(blame[blame > 0].min()) - 1]
+        if node in self.warned:
+            return
         value, place = np.asarray(values[node]), tuple(map(int, np.argwhere(own)[0]))
         kind = "NaN" if np.isnan(value[place]) else "an infinity" if np.isinf(value[place]) else f"{value[place]:.3g}"
         where = f" at {place}, in {own.sum()} of {own.size} elements" if place else ""
@@ -107,13 +111,13 @@ class _Guard(Interpreter):
             source = node.inputs[0] if isinstance(node.op, P.Item) else node
             lines = [f"{source.op and source.op.name} made {kind}{where}"]
             for x in source.inputs[:3] if isinstance(node.op, P.Map) else ():
-                lines.append(f"  from {np.broadcast_to(values[x], value.shape)[place]!s}, in {label(x)}")
+                known_as = label(x).replace("an unnamed input", "an argument of the step") if is_in_loop else label(x)
+                lines.append(f"  from {np.broadcast_to(values[x], value.shape)[place]!s}, in {known_as}")
         error = refusal(AssertionError, "\n".join(lines), node.origin)
         if not self.mode.warns:
             raise error
-        if node not in self.warned:
-            self.warned.add(node)
-            warnings.warn_explicit(str(error), UserWarning, node.origin.file, node.origin.line)
+        self.warned.add(node)
+        warnings.warn_explicit(str(error), UserWarning, node.origin.file, node.origin.line)
 
 
 class GuardedFunction(InterpretedFunction):

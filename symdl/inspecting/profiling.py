@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ class RoutineProfile:
 
     reason: str
     seconds: dict[str, float]
-    _key: tuple[Computation, Variant]
+    _key: tuple[Computation, Variant] | None  # until the function is gone
     _reports: list[KernelReport]
     _table: Any  # which the routine counts in
     _zero: Any = 0
@@ -107,6 +108,14 @@ class ProfileStats(Instrument):
 
     def kernels_of(self, computation: Computation, variant: Variant) -> list[KernelReport] | None:
         return next((routine.kernels for routine in self.routines if routine._key == (computation, variant)), None)
+
+    def _let_go(self, computation: Computation) -> None:
+        """A profile that waits for the exit must not keep a dead function's graph, or its shared variables."""
+        for routine in self.routines:
+            if routine._key and routine._key[0] is computation:
+                routine._key = None
+                for report in routine._reports:
+                    report.nodes, report.buffers = [], []
 
     @property
     def compile_time(self) -> float:
@@ -192,6 +201,7 @@ class ProfiledFunction(Wrapper):
         self.profile = self._stats = stats
         if isinstance(self._inner, CompiledFunction):
             self._inner._instrument = stats
+        weakref.finalize(self, stats._let_go, self.computation)
 
     def _results(self, args: Sequence[Any]) -> list[Any]:
         stats = self._stats

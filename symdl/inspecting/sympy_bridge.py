@@ -123,6 +123,8 @@ def _elementwise(node: Variable, args: Sequence[Any]) -> Any:
 
 
 def _product(op: P.Contract, a: Any, b: Any) -> Any:
+    if not (op.left and op.right):  # a number times a tensor
+        return a * b if (op.left or op.right) == op.out else None
     summed = [label for label in op.left if label not in op.out]
     kept = [label for label in (*op.left, *op.right) if label not in summed]
     if (
@@ -176,7 +178,8 @@ def to_sympy(variable: Any, symbols: MutableMapping[Variable, Any] | None = None
     """A SymPy expression. `symbols` gives the symbol for some variables, and gets one for every other input."""
     symbols = {} if symbols is None else symbols
     root = T.as_tensor_variable(variable)
-    done, taken = dict(symbols), {str(symbol) for symbol in symbols.values()}
+    done = {x: sp.sympify(symbol, strict=True) for x, symbol in symbols.items()}  # which makes matrices immutable
+    taken = set(map(str, done.values()))
     for node in toposort([root], symbols):
         args = [done[x] for x in node.inputs]
         if node.ndim > 2 and (node.op is None or any(map(_is_matrix, args))):
@@ -200,6 +203,9 @@ def _matrix_power(x: Variable, exponent: Any) -> Variable:
 
 
 _NAMES = {function: name for name, function in (_SAME | _LOGICAL).items()}
+_OTHER_HALF = dict(zip(("csc", "sec", "cot", "csch", "sech", "coth"), _TRIGONOMETRIC))
+_RECIPROCALS = {getattr(sp, name): BY_NAME[own] for name, own in _OTHER_HALF.items()}
+_OF_RECIPROCALS = {getattr(sp, f"a{name}"): BY_NAME[f"arc{own}"] for name, own in _OTHER_HALF.items()}
 _OF_MATRICES: dict[Any, Any] = {
     sp.MatAdd: T.add,
     sp.MatMul: _chained,
@@ -260,7 +266,9 @@ class _Importer:
     def _power(self, base: Any, exponent: Any) -> Variable:
         if exponent.is_number and exponent.is_negative:
             return 1 / (self(base) if exponent == -1 else self._power(base, -exponent))
-        return T.sqrt(self(base)) if exponent == sp.S.Half else T.pow(self(base), self(exponent))
+        x = self(base)  # a power of whole numbers would wrap around, or refuse a negative exponent
+        x = float(x) if isinstance(x, int | float) else T.cast(x, "float64") if x.dtype[0] != "f" else x
+        return T.sqrt(x) if exponent == sp.S.Half else T.pow(x, self(exponent))
 
     def _imported(self, expr: Any) -> Any:
         if isinstance(expr, sp.MatrixBase):
@@ -289,6 +297,10 @@ class _Importer:
                 element = sp.Dummy("t", real=True)
                 self.done[element] = self(expr.expr)
                 return T.fill(self(expr.expr), self(expr.function(element)))
+        if expr.func in _RECIPROCALS:
+            return 1 / _RECIPROCALS[expr.func](self(expr.args[0]))
+        if expr.func in _OF_RECIPROCALS:
+            return _OF_RECIPROCALS[expr.func](T.true_div(1.0, self(expr.args[0])))
         if type(expr) in _OF_MATRICES:
             return _OF_MATRICES[type(expr)](*map(self, expr.args))
         if expr.func not in _NAMES:

@@ -35,7 +35,7 @@ def _register(function: Any, change: Change, tracks: tuple[Hashable, ...], group
     def checked(node: Variable, shapes: Shapes) -> Variable | None:
         try:
             found = change(node, shapes)
-            new = None if found is None or found is node else as_tensor_variable(found)
+            new = None if found is None or found is False or found is node else as_tensor_variable(found)
         except Exception as error:
             error.add_note(f"  in the rule {name!r}, applied to {node.op and node.op.name} at {node.origin}")
             raise

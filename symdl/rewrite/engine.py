@@ -66,9 +66,10 @@ class Rewriter:
 
     def __init__(self, rules: Iterable[Rule], merge: bool = True) -> None:
         self.rules: dict[object, list[Rule]] = defaultdict(list)
+        self.custom: dict[object, list[Rule]] = defaultdict(list)
         for rule in rules:
             for kind in rule.tracks:
-                self.rules[kind].append(rule)
+                (self.rules if rule.is_builtin else self.custom)[kind].append(rule)
         self.merge = merge
         self._bodies: dict[P.Body, P.Body] = {}
         self.shapes = Shapes()
@@ -106,8 +107,9 @@ class Rewriter:
     def _replacement(self, node: Variable) -> Variable | None:
         if node.op is None:
             return None
+        kind = kind_of(node)
         with built_at(node.origin):
-            for rule in (*self.rules[None], *self.rules[kind_of(node)]):
+            for rule in (*self.custom[None], *self.custom[kind], *self.rules[None], *self.rules[kind]):
                 if (new := rule.change(node, self.shapes)) is not None:
                     self.log.append(Firing(rule, node, new, self._conformed(new, node)))
                     self._unchecked += self.log[-1:] * (not rule.is_builtin)

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symdl.checks import Check
 from symdl.configuration import config
@@ -18,7 +18,7 @@ Choice = tuple[str, bool]  # the name of a rule, a group or a pass, and whether 
 
 REQUIRED_GROUPS = ("shapes", "composites")
 PASSES = ("fusion", "loop_motion")
-_ORDER = {"shapes": 0, "constants": 1, "stability": 3, "algebra": 4}  # users' groups have the gap
+_ORDER = {"shapes": 1, "constants": 2, "stability": 3, "algebra": 4}  # after users' groups
 _THEANO_NAMES = {"stabilize": "stability", "canonicalize": "algebra", "specialize": "algebra"}
 _THEANO_ONLY = re.compile(
     r"(local_|scan|gpu|conv_|cudnn|inplace|blas|shape|fast_|merge|useless|uncanon|unsafe|remove_|o\d).*", re.IGNORECASE
@@ -40,12 +40,18 @@ def check_choice(name: str, is_wanted: bool) -> None:
 _WARNED: dict = {}
 
 
+def choices_of(optimizer: Any) -> list[Choice]:
+    """Two of Theano's optimizers apply no rule. The others differ only in how long they took."""
+    groups = dict.fromkeys(rule.group for rule in RULES if rule.group not in REQUIRED_GROUPS)
+    return [(group, False) for group in groups if str(optimizer).lower() in ("none", "merge")]
+
+
 def _configured_choices() -> list[Choice]:
     flags = ((config.optimizer_excluding, False), (config.optimizer_including, True))
     choices = [(name, wanted) for text, wanted in flags for name in re.findall(r"[^:,\s]+", text)]
     for choice in choices:
         check_choice(*choice)
-    return choices
+    return [*choices_of(config.optimizer), *choices]
 
 
 class Optimized(NamedTuple):
@@ -75,8 +81,15 @@ class Optimizer:
             return max((said[name] for name in names if name in said), default=(0, default))[1]
 
         rules = [r for r in RULES if r.group != "composites" and is_chosen(r.is_default, r.name, r.group)]
-        rules.sort(key=lambda rule: _ORDER.get(rule.group, 2))
+        rules.sort(key=lambda rule: _ORDER.get(rule.group, 0))
         return Optimizer(tuple(rules), tuple(name for name in PASSES if is_chosen(True, name)))
+
+    @property
+    def left_out(self) -> list[str]:
+        """The names of those of symdl's own rules and passes that it does not use."""
+        used = {*(rule.name for rule in self.rules), *self.passes}
+        known = [*(rule.name for rule in RULES if rule.is_builtin and rule.group != "composites"), *PASSES]
+        return [name for name in known if name not in used]
 
     @property
     def stabilizing(self) -> list[Rule]:

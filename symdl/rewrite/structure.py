@@ -12,7 +12,7 @@ from symdl.numpy_forms import evaluate
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import is_map
 from symdl.shapes import Shapes, is_opaque
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.conversion import constant_value, is_float
 from symdl.tensor.elementwise import add, mul, sub
 from symdl.tensor.products import contract
 from symdl.tensor.short_vectors import picked_element
@@ -44,9 +44,9 @@ def constant_folding(node: Variable, shapes: Shapes) -> Variable | None:
     if not isinstance(node.op, P.View | P.Reduce) and np.prod(sorted(sizes)[-2:]) > max(_MOST_FOLDED, *sizes):
         return None
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="raise", under="ignore") if is_float(node) else np.errstate(all="ignore"):
             return Constant(evaluate(node, [value for value in values if value is not None]))
-    except (ValueError, IndexError):  # a check reports this when the function is called
+    except (FloatingPointError, IndexError, ValueError):  # for a check, or NanGuardMode, to report in a call
         return None
 
 

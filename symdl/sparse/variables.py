@@ -56,7 +56,10 @@ class SparseType(CompoundType):
         return [*(TensorType(dtype, [False]) for dtype in (self.dtype, INDEX, INDEX)), TensorType("int8", [False] * 3)]
 
     def __call__(self, name: str | None = None) -> SparseVariable:
-        return SparseVariable(self, [kind(name) for kind in self.part_types], name)
+        parts = [kind(name) for kind in self.part_types]
+        for part, role in zip(parts, ("data", "indices", "indptr", "frame")):
+            part.tag.role = role
+        return SparseVariable(self, parts, name)
 
     make_variable = __call__
 

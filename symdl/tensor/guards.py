@@ -47,9 +47,7 @@ def specify_shape(x: Any, shape: Any) -> Variable:
 
 def _insist(message: str, *conditions: Any) -> int:
     if not all(conditions):
-        error = AssertionError(message)
-        error.__dict__["blames_input"] = True  # the note on the callback has the line
-        raise error
+        raise AssertionError(message)
     return 1
 
 
