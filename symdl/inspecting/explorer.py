@@ -109,9 +109,11 @@ def _figures(kernel: KernelReport) -> list[tuple[str, str]]:
     return [(duration(seconds / runs), f"each of {runs:,} run{'s' * (runs > 1)}"), *rates]
 
 
-def _label(kernel: KernelReport, drawn_depth: int) -> str:
+def _label(kernel: KernelReport, drawn_depth: int, on_gpu: bool) -> str:
+    """On a GPU, a kernel that lies outside its loop may also have the loop inside it."""
     title = " · ".join([kernel.name, *(value for value, _ in _figures(kernel)[:1])])
-    return title + "\nmoved out of the loop" * (kernel.depth < drawn_depth)
+    note = "\none launch for all trips" if on_gpu else "\nmoved out of the loop"
+    return title + note * (kernel.depth < drawn_depth)
 
 
 def _rules(firings: Sequence[Firing], lines: _Lines) -> list[dict[str, Any]]:
@@ -160,7 +162,7 @@ class _Report:
         }
         self.is_interpreted = isinstance(engine, InterpretedFunction)
         depths = {k[0]: depth for x, k in self.kernels.items() if k and (depth := self.optimized.depths[x])}
-        self.groups = {k: Group(_label(k, depths.get(k, 0))) for k in self.own}
+        self.groups = {k: Group(_label(k, depths.get(k, 0), on_gpu)) for k in self.own}
         origins = [origin for x in (*self.written.ids, *self.optimized.ids) for origin in _origins(x)]
         origins += [origin for kernel in self.own for origin in kernel.lines]
         self.lines = _Lines([*origins, *(x.before.origin for x in self.firings)])

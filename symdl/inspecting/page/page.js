@@ -3,7 +3,8 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const { boxes, kernels, lines } = data;
 const BATCH = 100; // rows that a list shows at a time
-const HINT = "Click a kernel for its code, or a box for all its edges: long ones are not drawn until then. " +
+const HINT =
+  "Click a kernel for its code, or a box for all its edges: long ones are not drawn until then. " +
   "Drag to pan, and scroll to zoom.";
 const byId = (id) => document.getElementById(id);
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
@@ -57,7 +58,10 @@ function mark(changed = selection) {
   const { picked = [], related = [], links = [] } = selection;
   for (const [name, viewer] of Object.entries(viewers)) {
     const classes = { found: inGraph(name, found), related: inGraph(name, related), picked: inGraph(name, picked) };
-    viewer.mark(classes, links.filter(([from]) => from.startsWith(name)));
+    viewer.mark(
+      classes,
+      links.filter(([from]) => from.startsWith(name)),
+    );
   }
 }
 
@@ -83,7 +87,8 @@ function select(picked, lineNumbers, edges = []) {
   for (const [viewer, siblings] of others) viewer.reveal(siblings, fraction);
   const drawn = edges.map((ends) => ends.join("-")).filter(byId);
   mark({ picked: [...picked, ...drawn], related, links: edges.filter((ends) => !byId(ends.join("-"))) });
-  for (const row of byId("source").querySelectorAll("button")) row.classList.toggle("active", lineNumbers.includes(+row.value));
+  for (const row of byId("source").querySelectorAll("button"))
+    row.classList.toggle("active", lineNumbers.includes(+row.value));
 }
 
 // ---- Rows that lead somewhere
@@ -91,12 +96,22 @@ function select(picked, lineNumbers, edges = []) {
 const highlighted = (selector, markup) => make(selector, { innerHTML: markup });
 
 function lineRow(n, isGradient) {
-  return make("button.row", { onclick: () => select([], [n]) }, make("small", place(lines[n])),
-    highlighted("code.wide", lines[n].markup.trim()), isGradient && make("span.badge", "gradient"));
+  return make(
+    "button.row",
+    { onclick: () => select([], [n]) },
+    make("small", place(lines[n])),
+    highlighted("code.wide", lines[n].markup.trim()),
+    isGradient && make("span.badge", "gradient"),
+  );
 }
 
 function boxRow(id) {
-  return make("button.row", { onclick: () => pickBox(id) }, make("code.wide", boxes[id].text), make("small", boxes[id].type));
+  return make(
+    "button.row",
+    { onclick: () => pickBox(id) },
+    make("code.wide", boxes[id].text),
+    make("small", boxes[id].type),
+  );
 }
 
 // A bar behind the row for a kernel's or a line's part of the time.
@@ -111,7 +126,8 @@ function withShare(row, timed) {
 function kernelRow(kernel) {
   const row = make("button.row", { onclick: () => pickKernel(kernel) }, make("code", kernel.name));
   row.append(make("small.wide", kernel.summary));
-  if (kernel.seconds) row.append(make("span", kernel.figures[0][0]), make("small", `× ${kernel.runs.toLocaleString("en")}`));
+  if (kernel.seconds)
+    row.append(make("span", kernel.figures[0][0]), make("small", `× ${kernel.runs.toLocaleString("en")}`));
   return withShare(row, kernel);
 }
 
@@ -123,8 +139,19 @@ function pickBox(id) {
   const facts = [...section("Operands", box.operands, boxRow), ...section("Read by", box.readers, boxRow)];
   const heading = [make("h3", box.text), make("code.faint", box.type)];
   const [kernel, ...others] = box.kernels.map((n) => kernels[n]);
-  if (!kernel) return describe(heading, section("Your lines", box.lines, (n) => lineRow(n, box.gradient)), facts);
-  describe(kernelFacts(kernel), make("h4", "The operation"), boxRow(id), section("Also computed in", others, kernelRow), facts);
+  if (!kernel)
+    return describe(
+      heading,
+      section("Your lines", box.lines, (n) => lineRow(n, box.gradient)),
+      facts,
+    );
+  describe(
+    kernelFacts(kernel),
+    make("h4", "The operation"),
+    boxRow(id),
+    section("Also computed in", others, kernelRow),
+    facts,
+  );
 }
 
 function pickKernel(kernel) {
@@ -149,8 +176,7 @@ function code(kernel) {
     language = name;
     for (const button of buttons) button.classList.toggle("active", button.textContent === name);
     const shown = name === kernel.language ? [kernel] : kernel.twins.map((n) => kernels[n]);
-    const render = (each) =>
-      make("div", each !== kernel && kernelNote(each), unpacked(data.sources[each.source]));
+    const render = (each) => make("div", each !== kernel && kernelNote(each), unpacked(data.sources[each.source]));
     listing.replaceChildren(shown.length ? list(shown, render) : make("p.faint", `No ${name} kernel does this work.`));
   }
   show(language);
@@ -161,11 +187,18 @@ const kernelNote = (kernel) => make("p.faint", make("code", kernel.name), ` comp
 
 function kernelFacts(kernel) {
   const figures = kernel.seconds ? [...kernel.figures, [percent(kernel), "of all kernels"]] : [];
-  const row = (cells) => make("tr", cells.map((cell) => make("td", cell)));
+  const row = (cells) =>
+    make(
+      "tr",
+      cells.map((cell) => make("td", cell)),
+    );
   return [
     make("h3", kernel.name),
     make("div.faint", kernel.summary),
-    make("div.figures", figures.map(([value, what]) => make("div", make("b", value), make("small", what)))),
+    make(
+      "div.figures",
+      figures.map(([value, what]) => make("div", make("b", value), make("small", what))),
+    ),
     ...section("Your lines", kernel.lines, (n) => lineRow(n, kernel.gradients.includes(n))),
     ...(kernel.buffers.length ? [make("h4", "Buffers"), make("table", kernel.buffers.map(row))] : []),
     ...code(kernel),
@@ -185,16 +218,30 @@ function pick(id) {
 function kernelsTab() {
   const ordered = own.toSorted((a, b) => b.seconds - a.seconds);
   const order = total ? "The slowest first." : "In running order. For their times, call with profile=True first.";
-  return [make("p.faint", own.length ? order : "This function runs no kernels."), list(ordered, kernelRow), make("p.hint", HINT)];
+  return [
+    make("p.faint", own.length ? order : "This function runs no kernels."),
+    list(ordered, kernelRow),
+    make("p.hint", HINT),
+  ];
 }
 
 function ruleCard(rule) {
   const firing = ({ before, after, where, line }) =>
-    make("button.firing", { onclick: () => select([], [line]) },
-      make("small", place(lines[line])), make("code.before", before), make("code.after", after),
-      where.map((text) => make("code.faint", text)));
-  const summary = make("summary", make("code", rule.name), make("span.badge", rule.group),
-    make("span.count", `× ${rule.firings.length}`), make("p", rule.reason));
+    make(
+      "button.firing",
+      { onclick: () => select([], [line]) },
+      make("small", place(lines[line])),
+      make("code.before", before),
+      make("code.after", after),
+      where.map((text) => make("code.faint", text)),
+    );
+  const summary = make(
+    "summary",
+    make("code", rule.name),
+    make("span.badge", rule.group),
+    make("span.count", `× ${rule.firings.length}`),
+    make("p", rule.reason),
+  );
   return make("details.rule", { open: !rule.minor && rule.firings.length <= 3 }, summary, list(rule.firings, firing));
 }
 
@@ -213,8 +260,11 @@ function rewritesTab() {
 function sourceTab() {
   const rows = lines.flatMap((line, n) => {
     const before = lines[n - 1];
-    const opening = before?.source !== line.source ? make("h4.file", line.file) : before.number + 1 < line.number && make("div.gap");
-    const row = line.boxes.length ? make("button.row", { value: n, onclick: () => select([], [n]) }) : make("div.row.context");
+    const opening =
+      before?.source !== line.source ? make("h4.file", line.file) : before.number + 1 < line.number && make("div.gap");
+    const row = line.boxes.length
+      ? make("button.row", { value: n, onclick: () => select([], [n]) })
+      : make("div.row.context");
     row.append(make("code.faint.number", `${line.number}`), highlighted("code.wide", line.markup));
     return [opening, withShare(row, line)];
   });
@@ -294,5 +344,6 @@ byId("divider").onpointerdown = (event) => {
   event.target.setPointerCapture(event.pointerId);
 };
 byId("divider").onpointermove = (event) => {
-  if (event.target.hasPointerCapture(event.pointerId)) document.querySelector("aside").style.width = `${innerWidth - event.clientX}px`;
+  if (event.target.hasPointerCapture(event.pointerId))
+    document.querySelector("aside").style.width = `${innerWidth - event.clientX}px`;
 };

@@ -141,7 +141,9 @@ class Viewer {
   // Replaces the marks. `classes` gives the ids for each class; `links` are pairs of ids to join.
   mark(classes, links = []) {
     for (const [element, name] of this.marked) element.classList.remove(name);
-    this.marked = Object.entries(classes).flatMap(([name, ids]) => ids.map((id) => [document.getElementById(id), name]));
+    this.marked = Object.entries(classes).flatMap(([name, ids]) =>
+      ids.map((id) => [document.getElementById(id), name]),
+    );
     for (const [element, name] of this.marked) element.classList.add(name);
     const curves = links.map((pair) => {
       const [from, to] = pair.map((id) => this.boxOf(id));
@@ -192,7 +194,8 @@ class Viewer {
       pen.fillStyle = colour("--edge");
       for (const [element, box] of this.parts) if (element.matches(".node")) pen.fillRect(...place(box, 1));
       pen.fillStyle = colour("--accent");
-      for (const [element] of this.marked) if (element.matches(".node, .kernel")) pen.fillRect(...place(this.parts.get(element), 4));
+      for (const [element] of this.marked)
+        if (element.matches(".node, .kernel")) pen.fillRect(...place(this.parts.get(element), 4));
       this.overview = pen.getImageData(0, 0, map.width, map.height);
     }
     pen.putImageData(this.overview, 0, 0);
