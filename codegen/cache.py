@@ -50,15 +50,30 @@ def _scratch_folder() -> Path:
     return Path(folder)
 
 
-def _write(path: Path, data: bytes) -> None:
-    handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".part")
+def write_whole(path: Path, data: bytes, is_precious: bool = True) -> None:
+    """Readers find the old contents or the new. A precious file is on the disk first, and has the usual permissions."""
+    path = Path(os.path.realpath(path))
+    temporary = path.with_name(f"{os.urandom(8).hex()}.part")
     try:
-        with open(handle, "wb") as file:
+        with open(
+            os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if is_precious else 0o600), "wb"
+        ) as file:
             file.write(data)
+            if is_precious:
+                file.flush()
+                os.fsync(file.fileno())
+        if is_precious and path.exists():
+            shutil.copymode(path, temporary)
         os.replace(temporary, path)
-    except BaseException:
-        os.unlink(temporary)
+    except BaseException as error:
+        temporary.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            error.filename, error.filename2 = str(path), None
         raise
+
+
+def _write(path: Path, data: bytes) -> None:
+    write_whole(path, data, is_precious=False)
 
 
 class Cache:

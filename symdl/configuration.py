@@ -52,6 +52,10 @@ def parse_mode(value: Any) -> Any:
     return value if hasattr(value, "excluding") else names(value)
 
 
+_VECTORS = ("avx512", "avx2", "neon", "portable")
+parse_simd = _one_of(*_VECTORS)
+
+
 def parse_truth(value: Any) -> bool:
     return _one_of("False", "True", "0", "1")(str(value)) in ("True", "1")
 
@@ -70,7 +74,7 @@ _SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "optimizer_including": ("", str),
     "compute_test_value": ("off", _one_of("off", "ignore", "warn", "raise", "pdb")),
     "threads": (0, _count),
-    "simd": ("auto", _one_of("auto", "avx512", "avx2", "neon", "portable")),
+    "simd": ("auto", _one_of("auto", *_VECTORS)),
     # Theano's other choices for these two would change results, so they cannot be ignored.
     "cast_policy": ("custom", _one_of("custom")),
     "int_division": ("floatX", _one_of("floatX")),

@@ -85,11 +85,10 @@ def is_long(program: Program) -> bool:
 
 
 class _RoutinePrinter(VectorPrinter):
-    def __init__(self, program: Program, cpu: Cpu) -> None:
-        super().__init__({}, cpu)
-        self.program = program
+    def __init__(self, program: Program, cpu: Cpu, helpers: dict[str, str], kernels: KernelTable) -> None:
+        super().__init__(helpers, cpu)
+        self.program, self.kernels = program, kernels
         self.is_long, self.arenas, self.sites = is_long(program), 0, 0
-        self.kernels = KernelTable()
         for position, extent in enumerate(program.extents):
             self.bind(extent, self.assign(E.INDEX, [f"extents[{position}]"]), 0)
 
@@ -188,17 +187,26 @@ class _RoutinePrinter(VectorPrinter):
             in_python = isinstance(step, Allocate | Invoke | Repeat) or (in_python and not isinstance(step, Kernel))
             self.forget_memory()
 
-    def rendered(self) -> Rendered:
+    def routine(self, name: str) -> str:
         self.steps(self.program)
         assert not self.parameters, "the routine uses a value that nothing defines"
         self.line("return 0;")
-        run = self.function("int run(Host *host, char *const *operands, const i64 *extents)")
-        declared = [f'__attribute__((noinline, visibility("hidden"))) Kernel {name};' for name in self.kernels.texts]
-        functions = [*self.kernels.texts.values(), run]
-        helpers = "\n".join([*self.helpers.values(), *declared])
-        source = "\n\n".join([TYPEDEFS, HOST_HEADER.read_text().strip(), helpers, *in_shares(functions)])
-        return Rendered(source + "\n", self.kernels.launched)
+        return self.function(f"{name}(Host *host, char *const *operands, const i64 *extents)")
+
+
+def _preamble(helpers: dict[str, str], kernels: KernelTable, linkage: str) -> list[str]:
+    declared = [f"__attribute__((noinline)) {linkage} Kernel {name};" for name in kernels.texts]
+    return [TYPEDEFS, HOST_HEADER.read_text().strip(), "\n".join([*helpers.values(), *declared])]
 
 
 def render(program: Program, cpu: Cpu) -> Rendered:
-    return _RoutinePrinter(program, cpu).rendered()
+    run = _RoutinePrinter(program, cpu, helpers := dict[str, str](), kernels := KernelTable()).routine("int run")
+    preamble = _preamble(helpers, kernels, '__attribute__((visibility("hidden")))')
+    return Rendered("\n\n".join([*preamble, *in_shares([*kernels.texts.values(), run])]) + "\n", kernels.launched)
+
+
+def render_together(programs: Sequence[Program], cpu: Cpu) -> str:
+    """As `run0`, `run1` and so on, which share their kernels. Nothing is visible outside the file."""
+    helpers, kernels = dict[str, str](), KernelTable()
+    runs = [_RoutinePrinter(own, cpu, helpers, kernels).routine(f"static int run{n}") for n, own in enumerate(programs)]
+    return "\n\n".join([*_preamble(helpers, kernels, "static"), *kernels.texts.values(), *runs])

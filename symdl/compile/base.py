@@ -225,6 +225,15 @@ class Function:
         engine, variant, values = self._variant_for(args, keywords)
         return self._variants.get(variant) or engine._generate(variant, values, self._target).routine.source
 
+    @brief
+    def export(
+        self, folder: Any, *args: Any, name: str | None = None, simd: str = "portable", threads: int = 1
+    ) -> None:
+        """Writes a header, a C file and the weights. They take any shapes, and are fastest on those of `source`."""
+        from symdl.compile.export import export
+
+        export(self, folder, args, name, simd, threads)
+
 
 def _remade(arguments: dict[str, Any]) -> Function:
     return symdl.function(**arguments, no_default_updates=True, on_unused_input="ignore")
