@@ -78,6 +78,6 @@ def __getattr__(name: str) -> Any:
     """What loads when it is first used, which keeps `import symdl` quick."""
     if name in _INSPECTING:
         return getattr(importlib.import_module(f"symdl.inspecting.{_INSPECTING[name]}"), name)
-    if name in ("sandbox", "sparse"):
+    if name in ("distributed", "nn", "sandbox", "sparse"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -70,7 +70,7 @@ class Device:
                 f"there is no device cuda{number}; choose from {', '.join(f'cuda{n}' for n in range(count))}"
             )
         hardware = driver.Device(number)
-        self.number, self.name = number, hardware.name()
+        self.number, self.name, self.bus = number, hardware.name(), hardware.pci_bus_id()
         self.architecture = "sm_{}{}".format(*hardware.compute_capability())
         self.resources: dict[object, tuple[Any, Callable[[Any], object] | None]] = {}
         self.dead: deque[object] = deque()

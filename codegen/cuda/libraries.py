@@ -13,19 +13,19 @@ _WORKSPACE_BYTES = 32 << 20  # what cuBLAS's manual advises for Hopper, and more
 _DEFAULT_MATH, _TF32_MATH = 0, 3
 
 
-def _library(name: str) -> ctypes.CDLL:
+def library(name: str, extra: str = "cuda") -> ctypes.CDLL:
     finder = cuda_module("cuda.pathfinder")
     try:
         return ctypes.CDLL(finder.load_nvidia_dynamic_lib(name).abs_path)
     except finder.DynamicLibNotFoundError:
         raise DeviceError(
-            f'the library {name} was not found; pip install ".[cuda]" in symdl\'s checkout brings it'
+            f'the library {name} was not found; pip install ".[{extra}]" in symdl\'s checkout brings it'
         ) from None
 
 
 @cache
 def _nvrtc() -> Any:
-    _library("nvrtc")
+    library("nvrtc")
     return cuda_module("cuda.bindings.nvrtc")
 
 
@@ -56,7 +56,7 @@ class Blas:
     """A handle with a workspace of its own, so that its calls allocate nothing and can be captured."""
 
     def __init__(self, device: Device) -> None:
-        self.library, self.handle = _library("cublas"), ctypes.c_void_p()
+        self.library, self.handle = library("cublas"), ctypes.c_void_p()
         self._memory = device.allocate(_WORKSPACE_BYTES)
         self.workspace = ctypes.c_void_p(int(self._memory.held)), ctypes.c_size_t(_WORKSPACE_BYTES)
         self.call("cublasCreate_v2", ctypes.byref(self.handle))

@@ -85,7 +85,7 @@ class Session:
         operands: Sequence[Array],
         extents: Sequence[int],
         counters: dict[int, int],
-        call_python: Callable[[int, Iterator[int], Callable[..., np.ndarray]], Sequence[np.ndarray]],
+        call_python: Callable[[int, Iterator[int], Callable[..., Any]], Sequence[Array]],
     ) -> tuple[int, list[Array]]:
         """The routine's status and results."""
         self._results: list[Any] = [None] * len(self._wanted)
@@ -123,8 +123,9 @@ class Session:
     def invoke(self, site: int, function: int, words: Sequence[int]) -> list[int]:
         """Takes, and gives back, each array as its address followed by its extents."""
 
-        def fetch(pointer: int, shape: tuple[int, ...], dtype: str) -> np.ndarray:
-            return DeviceArray(self._device, shape, dtype, pointer, owner=self).get()
+        def fetch(pointer: int, shape: tuple[int, ...], dtype: str, stays: bool = False) -> Array:
+            view = DeviceArray(self._device, shape, dtype, pointer, owner=self)
+            return view if stays else view.get()
 
         answers: list[int] = []
         for position, array in enumerate(self._call_python(function, iter(words), fetch)):

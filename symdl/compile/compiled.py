@@ -24,6 +24,7 @@ from symdl.configuration import config
 from symdl.control.callbacks import call_python
 from symdl.errors import brief, refusal
 from symdl.graph import Constant
+from symdl.primitives import Callback
 
 if TYPE_CHECKING:
     from symdl.compile.generate import Generated
@@ -104,13 +105,17 @@ class CompiledFunction(Function):
             stopwatch.lap("compile")
         return entry, generated
 
+    @staticmethod
+    def _operands(op: Callback, words: Iterator[int], fetch: Callable[..., Any]) -> list[Any]:
+        """Each is given as an address followed by extents."""
+        return [fetch(next(words), tuple(islice(words, kind.ndim)), kind.dtype) for kind in op.takes]
+
     def _call_python(self, function: int, words: Iterator[int], fetch: Callable[..., np.ndarray]) -> list[np.ndarray]:
-        """Runs a callback on arrays that are each given as an address followed by extents."""
         if function < 0 and self._instrument:
             self._instrument.probed(~function, words, fetch)
             return []
         op, node = list(self.computation.callbacks.items())[function]
-        arrays = [fetch(next(words), tuple(islice(words, kind.ndim)), kind.dtype) for kind in op.takes]
+        arrays = self._operands(op, words, fetch)
         call = partial(call_python, op, node.origin, arrays)
         return self._instrument.called_back(op, arrays, call) if self._instrument else call()
 

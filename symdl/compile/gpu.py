@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,6 +72,14 @@ class GpuFunction(CompiledFunction):
         return take_device_array(
             value, self._device, spec.variable.type, spec.strict, spec.allow_downcast, self._subject(position)
         )
+
+    def _call_python(self, function: int, words: Iterator[int], fetch: Callable[..., Any]) -> list[Any]:
+        """A callback that has a method `on_device` is shown its operands where they are, and must not change them."""
+        if not (self._instrument and self._instrument.tracks_places):
+            op = list(self.computation.callbacks)[function]
+            if hasattr(op.function, "on_device"):
+                return op.function.on_device(*self._operands(op, words, partial(fetch, stays=True)))
+        return super()._call_python(function, words, fetch)
 
     def _attempt(self, loaded: _Loaded, values: Sequence[Array], stored: Sequence[Any]) -> tuple[int, list[Array]]:
         extents = loaded.extents(tuple([x.shape for x in (*values, *stored)]))

@@ -53,6 +53,7 @@ def build_libraries(folder):
         "libcuda.so.1": [HERE / "driver.cpp", HERE / "threads.cpp", folder / "unsupported.cpp"],
         "libnvrtc.so.13": [HERE / "nvrtc.cpp"],
         "libcublas.so.13": [HERE / "cublas.cpp", folder / "libcuda.so.1"],
+        "libnccl.so.2": [HERE / "nccl.cpp", folder / "libcuda.so.1"],
         "libcublasLt.so.13": ["-xc++", os.devnull],  # empty: whoever finds cuBLAS looks for this too
     }
     for name, sources in libraries.items():

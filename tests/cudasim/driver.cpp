@@ -145,6 +145,7 @@ CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, CUDA
 CUresult cuDeviceGetCount(int *devices) { return *devices = DEVICES, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int n) { return *device = n, n >= 0 && n < DEVICES ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE; }
 CUresult cuDeviceGetName(char *name, int room, CUdevice) { return snprintf(name, room, "simulated device"), CUDA_SUCCESS; }
+CUresult cuDeviceGetPCIBusId(char *id, int room, CUdevice device) { return snprintf(id, room, "0000:%02x:00.0", device), CUDA_SUCCESS; }
 CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice) { return *major = 9, *minor = 0, CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return *context = &contexts[device], CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }

@@ -1,0 +1,57 @@
+"""NCCL, which combines arrays that lie on several GPUs. The numbers are those of nccl.h."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import Any
+
+from codegen.cuda.device import Device, DeviceArray, DeviceError
+from codegen.cuda.libraries import library
+
+_TYPES = {"int32": 2, "uint32": 3, "int64": 4, "uint64": 5, "float32": 7, "float64": 8}
+_OPERATIONS = {"sum": 0, "max": 2, "min": 3}
+
+
+class _Identity(ctypes.Structure):
+    _fields_ = (("internal", ctypes.c_ubyte * 128),)
+
+
+@cache
+def _nccl() -> ctypes.CDLL:
+    nccl = library("nccl", extra="nccl")
+    nccl.ncclGetErrorString.restype = ctypes.c_char_p
+    return nccl
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(_nccl(), name)(*arguments):
+        raise DeviceError(f"{name} failed: {_nccl().ncclGetErrorString(status).decode()}")
+
+
+def new_identity() -> bytes:
+    """One rank makes it, and all join by it."""
+    _call("ncclGetUniqueId", ctypes.byref(identity := _Identity()))
+    return bytes(identity)
+
+
+class Communicator:
+    """Its work is queued on the device's stream, behind the kernels that make the operand."""
+
+    def __init__(self, device: Device, identity: bytes, rank: int, size: int) -> None:
+        self.device, self.handle = device, ctypes.c_void_p()
+        with device:
+            _call("ncclCommInitRank", ctypes.byref(self.handle), size, _Identity.from_buffer_copy(identity), rank)
+
+    def _collective(self, name: str, given: DeviceArray, how: int) -> DeviceArray:
+        result = DeviceArray(self.device, given.shape, given.dtype)
+        buffers = ctypes.c_void_p(given.pointer), ctypes.c_void_p(result.pointer), ctypes.c_size_t(given.size)
+        with self.device as device:
+            _call(name, *buffers, _TYPES[given.dtype.name], how, self.handle, ctypes.c_void_p(device.stream.handle))
+        return result
+
+    def all_reduce(self, given: DeviceArray, combine: str) -> DeviceArray:
+        return self._collective("ncclAllReduce", given, _OPERATIONS[combine])
+
+    def broadcast(self, given: DeviceArray, root: int) -> DeviceArray:
+        return self._collective("ncclBroadcast", given, root)
