@@ -1,0 +1,75 @@
+"""Layers that are made of other layers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from symdl import Variable
+from symdl.errors import brief, refusal
+from symdl.nn.layer import Context, Layer, Shape
+
+
+class Chain(Layer):
+    takes_floats = False
+
+    def __init__(self, layers: Iterable[Layer] = (), input_shape: Any = None, name: str | None = None) -> None:
+        self.layers: list[Layer] = []
+        super().__init__(input_shape, name)
+        for layer in layers:
+            self.add(layer)
+
+    @property
+    def parts(self) -> Sequence[Layer]:
+        return self.layers
+
+    @brief
+    def add(self, layer: Layer) -> None:
+        if not isinstance(layer, Layer):
+            raise refusal(TypeError, f"{layer!r} is not a layer; a function becomes one in Activation")
+        if not self.layers and self.input_shape is None and layer.input_shape is not None:
+            self.input_shape = self.output_shape = layer.input_shape
+        if self.input_shape is not None:
+            self.output_shape = layer.build(self.output_shape).output_shape
+        self.layers.append(layer)
+
+    def create(self, shape: Shape) -> Shape:
+        for layer in self.layers:
+            shape = layer.build(shape).output_shape
+        return shape
+
+    def _through(self, x: Variable, context: Context) -> tuple[Variable, Variable | None]:
+        for layer in self.layers:
+            x, context = layer.apply(x, context), replace(context, mask=layer.mask_after(x, context.mask))
+        return x, context.mask
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return self._through(x, context)[0]
+
+    def mask_after(self, x: Variable, mask: Variable | None) -> Variable | None:
+        return self._through(x, Context(mask=mask))[1]
+
+
+class Residual(Layer):
+    """The sum of some layers' output and their input, which passes through a `shortcut` if the shapes differ."""
+
+    def __init__(self, layers: Any, shortcut: Any = (), input_shape: Any = None, name: str | None = None) -> None:
+        self.main, self.shortcut = (Chain([x] if isinstance(x, Layer) else x) for x in (layers, shortcut))
+        super().__init__(self.main.input_shape if input_shape is None else input_shape, name)
+
+    @property
+    def parts(self) -> Sequence[Layer]:
+        return self.main, self.shortcut
+
+    def create(self, shape: Shape) -> Shape:
+        main, short = (part.build(shape).output_shape for part in self.parts)
+        if main != short:
+            raise refusal(ValueError, f"{self.name} cannot add shapes {main} and {short}; give it a shortcut that fits")
+        return main
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return self.main.apply(x, context) + self.shortcut.apply(x, context)
+
+    def mask_after(self, x: Variable, mask: Variable | None) -> Variable | None:
+        return self.main.mask_after(x, mask)

@@ -1,0 +1,146 @@
+"""Optimizers. Each takes a loss, or a list of gradients, and parameters, and returns updates for `function`.
+
+The keys of the updates are the parameters and the optimizer's state. All take these options:
+`learning_rate` is a number, a symbolic scalar or a schedule. `clip_norm` bounds the length of all the gradients
+together, and `clip_value` each element. Then `weight_decay` times each parameter is added to its gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import symdl
+from symdl import OrderedUpdates, Variable
+from symdl import tensor as T
+from symdl.errors import brief, refusal
+from symdl.nn.choices import fraction
+
+
+class _Step:
+    def __init__(
+        self,
+        loss: Any,
+        parameters: Sequence[Any],
+        learning_rate: Any,
+        weight_decay: Any = 0,
+        clip_norm: Any = None,
+        clip_value: Any = None,
+    ) -> None:
+        self.parameters, self.updates = list(parameters), OrderedUpdates()
+        if not self.parameters or not all(isinstance(p, symdl.compile.SharedVariable) for p in self.parameters):
+            raise refusal(TypeError, "the parameters must be one or more shared variables; is the layer built?")
+        gradients = list(loss) if isinstance(loss, list | tuple) else T.grad(loss, self.parameters)
+        if len(gradients) != len(self.parameters):
+            raise refusal(ValueError, f"there are {len(gradients)} gradients for {len(self.parameters)} parameters")
+        if clip_norm is not None:
+            length = T.sqrt(sum(T.sqr(g).sum() for g in gradients))
+            gradients = [g * T.cast(clip_norm / T.maximum(length, clip_norm), g.dtype) for g in gradients]
+        if clip_value is not None:
+            gradients = [T.clip(g, -clip_value, clip_value) for g in gradients]
+        if isinstance(weight_decay, Variable) or weight_decay:
+            gradients = [g + _like(p, weight_decay) * p for p, g in zip(self.parameters, gradients)]
+        self.gradients, self.rate = gradients, learning_rate(self.taken) if callable(learning_rate) else learning_rate
+
+    @cached_property
+    def taken(self) -> Variable:
+        """How many steps came before this one."""
+        count = symdl.shared(np.int64(0), "step")
+        self.updates[count] = count + 1
+        return T.cast(count, "float64")
+
+    def __iter__(self) -> Iterator[tuple[Any, Variable, Any]]:
+        """Each parameter with its gradient, and the rate in its dtype."""
+        return ((p, g, _like(p, self.rate)) for p, g in zip(self.parameters, self.gradients))
+
+    def decayed(self, p: Any, role: str, keep: Any, more: Variable) -> Variable:
+        """The new value of some state for a parameter, which starts at zero."""
+        old = symdl.shared(np.zeros_like(p.get_value()), f"{p.name}.{role}", broadcastable=p.broadcastable)
+        self.updates[old] = _like(p, keep) * old + more
+        return self.updates[old]
+
+
+def _like(p: Variable, number: Any) -> Variable:
+    return T.cast(number, p.dtype) if isinstance(number, Variable) else T.constant(number, dtype=p.dtype)
+
+
+@brief
+def sgd(loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, **options: Any) -> OrderedUpdates:
+    step = _Step(loss, parameters, learning_rate, **options)
+    return step.updates + {p: p - rate * g for p, g, rate in step}
+
+
+@brief
+def momentum(
+    loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, momentum: Any = 0.9, **options: Any
+) -> OrderedUpdates:
+    step, keep = _Step(loss, parameters, learning_rate, **options), fraction(momentum, "momentum")
+    return {p: p - rate * step.decayed(p, "velocity", keep, g) for p, g, rate in step} + step.updates
+
+
+@brief
+def nesterov(
+    loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, momentum: Any = 0.9, **options: Any
+) -> OrderedUpdates:
+    step, keep = _Step(loss, parameters, learning_rate, **options), fraction(momentum, "momentum")
+    moved = {p: p - rate * (g + _like(p, keep) * step.decayed(p, "velocity", keep, g)) for p, g, rate in step}
+    return moved + step.updates
+
+
+@brief
+def adagrad(
+    loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, epsilon: float = 1e-10, **options: Any
+) -> OrderedUpdates:
+    step = _Step(loss, parameters, learning_rate, **options)
+    moved = {p: p - rate * g / (T.sqrt(step.decayed(p, "squares", 1, T.sqr(g))) + epsilon) for p, g, rate in step}
+    return moved + step.updates
+
+
+@brief
+def rmsprop(
+    loss: Any,
+    parameters: Sequence[Any],
+    learning_rate: Any = 1e-3,
+    rho: Any = 0.9,
+    epsilon: float = 1e-8,
+    **options: Any,
+) -> OrderedUpdates:
+    step, rho, moved = _Step(loss, parameters, learning_rate, **options), fraction(rho, "rho"), {}
+    for p, g, rate in step:
+        squares = step.decayed(p, "squares", rho, _like(p, 1 - rho) * T.sqr(g))
+        moved[p] = p - rate * g / (T.sqrt(squares) + epsilon)
+    return moved + step.updates
+
+
+@brief
+def adam(
+    loss: Any,
+    parameters: Sequence[Any],
+    learning_rate: Any = 1e-3,
+    beta1: Any = 0.9,
+    beta2: Any = 0.999,
+    epsilon: float = 1e-8,
+    decoupled_decay: Any = 0,
+    **options: Any,
+) -> OrderedUpdates:
+    """`decoupled_decay` shrinks the parameters directly, as AdamW does."""
+    step, moved = _Step(loss, parameters, learning_rate, **options), {}
+    beta1, beta2 = fraction(beta1, "beta1"), fraction(beta2, "beta2")
+    # The corrections for the start at zero go into two scalars, which leaves one root and one division an element.
+    first, second = 1 - beta1 ** (step.taken + 1), T.sqrt(1 - beta2 ** (step.taken + 1))
+    for p, g, rate in step:
+        mean = step.decayed(p, "mean", beta1, _like(p, 1 - beta1) * g)
+        squares = step.decayed(p, "squares", beta2, _like(p, 1 - beta2) * T.sqr(g))
+        kept = (
+            p * (1 - rate * _like(p, decoupled_decay))
+            if isinstance(decoupled_decay, Variable) or decoupled_decay
+            else p
+        )
+        moved[p] = kept - _like(p, step.rate * second / first) * mean / (T.sqrt(squares) + _like(p, epsilon * second))
+    return moved + step.updates
+
+
+BY_NAME = {function.__name__: function for function in (sgd, momentum, nesterov, adagrad, rmsprop, adam)}

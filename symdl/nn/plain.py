@@ -1,0 +1,203 @@
+"""Layers that need no more than a line or two of arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import symdl
+from symdl import Variable
+from symdl import tensor as T
+from symdl.errors import refusal
+from symdl.nn import activations, initializers
+from symdl.nn.choices import chosen, fraction, positive
+from symdl.nn.layer import Context, Layer, Shape
+from symdl.sandbox.rng_mrg import MRG_RandomStreams
+
+_KEY_SPACING = 1 << 40  # a key grows by one each call
+
+
+class Activation(Layer):
+    """Any function that keeps the shape."""
+
+    def __init__(self, activation: Any, **options: Any) -> None:
+        self.activation = chosen(activation, activations.BY_NAME, "activation")
+        super().__init__(**options)
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return self.activation(x)
+
+
+class Affine(Layer):
+    """A linear map, a bias and an activation."""
+
+    needs_shape = True
+
+    def __init__(self, activation: Any, use_bias: bool, initializer: Any, **options: Any) -> None:
+        self.activation = chosen(activation, activations.BY_NAME, "activation")
+        self.use_bias, self.initializer = use_bias, initializer
+        super().__init__(**options)
+
+    def create_weights(self, shape: Sequence[int], outputs: int) -> None:
+        self.weight = self.add_weight("weight", shape, self.initializer)
+        self.bias = self.add_weight("bias", [outputs], 0) if self.use_bias else None
+
+    def finish(self, product: Variable, axes_after: int = 0) -> Variable:
+        return self.activation(product if self.bias is None else product + T.shape_padright(self.bias, axes_after))
+
+
+class Dense(Affine):
+    """Works on the last axis. Its `weight` is (inputs, units)."""
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = None,
+        use_bias: bool = True,
+        initializer: Any = "glorot_uniform",
+        **options: Any,
+    ) -> None:
+        self.units = positive(units, "units")
+        super().__init__(activation, use_bias, initializer, **options)
+
+    def create(self, shape: Shape) -> Shape:
+        self.expect(shape, "...", "features")
+        self.create_weights((shape[-1], self.units), self.units)
+        return (*shape[:-1], self.units)
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return self.finish(T.dot(x, self.weight))
+
+
+class Maxout(Dense):
+    """Each unit is the largest of several linear `pieces`."""
+
+    def __init__(self, units: int, pieces: int = 2, **options: Any) -> None:
+        self.pieces = positive(pieces, "pieces")
+        super().__init__(positive(units, "units") * self.pieces, **options)
+
+    def create(self, shape: Shape) -> Shape:
+        return (*super().create(shape)[:-1], self.units // self.pieces)
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return activations.maxout(super().forward(x, context), self.pieces)
+
+
+def along(vector: Variable, axis: int, ndim: int) -> Variable:
+    """A vector that lies along one axis of a tensor."""
+    return vector.dimshuffle([0 if n == axis % ndim else "x" for n in range(ndim)])
+
+
+def feature_axis(layer: Layer, axis: int | None, shape: Shape) -> int:
+    """An axis of a batch, with a known extent. By default that of the channels for images, and otherwise the last."""
+    rank = len(shape) + 1
+    found = (1 if rank >= 4 else -1) if axis is None else axis
+    if not -rank < found < rank or not found % rank or shape[found % rank - 1] is None:
+        raise refusal(ValueError, f"{layer.name} cannot have features on axis {found} of a batch of shape {shape}")
+    return found % rank
+
+
+class PReLU(Layer):
+    """A leaky ReLU that learns a slope for each feature."""
+
+    needs_shape = True
+
+    def __init__(self, initializer: Any = 0.25, axis: int | None = None, **options: Any) -> None:
+        self.initializer, self._given_axis = initializer, axis
+        super().__init__(**options)
+
+    def create(self, shape: Shape) -> Shape:
+        self.axis = feature_axis(self, self._given_axis, shape)
+        self.slope = self.add_weight("slope", [shape[self.axis - 1]], self.initializer)
+        return shape
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return activations.leaky_relu(x, along(self.slope, self.axis, x.ndim))
+
+
+class Flatten(Layer):
+    takes_floats = False
+
+    def create(self, shape: Shape) -> Shape:
+        return (None if None in shape else math.prod(shape),)
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return x.flatten(2) if x.ndim > 1 else x[:, None]
+
+    def mask_after(self, x: Variable, mask: Variable | None) -> None:
+        return None
+
+
+class Reshape(Flatten):
+    """Gives each example a new shape."""
+
+    def __init__(self, shape: Sequence[int], **options: Any) -> None:
+        self.shape = tuple(positive(n, "each extent of the shape") for n in shape)
+        super().__init__(**options)
+
+    def create(self, shape: Shape) -> Shape:
+        if super().create(shape)[0] not in (None, math.prod(self.shape)):
+            raise refusal(ValueError, f"{self.name} cannot turn examples of shape {shape} into {self.shape}")
+        return self.shape
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return T.unbroadcast(x.reshape((x.shape[0], *self.shape)), *range(1 + len(self.shape)))
+
+
+class Dropout(Layer):
+    """In training, sets a share of the elements to zero, and scales up the others."""
+
+    def __init__(self, rate: Any, **options: Any) -> None:
+        self.rate, self._count = fraction(rate, "the rate of dropout"), T.lscalar()
+        super().__init__(**options)
+        stream = MRG_RandomStreams(int(initializers.generator.integers(1, 2**31)))
+        self._noise = stream.uniform((self._count,), dtype="float32")
+        self.key = self.keep("key", stream.updates()[0][0])
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        if not context.training:
+            return x
+        # A process that has a part of a batch takes its part of the whole batch's noise, which costs nothing more.
+        start, rows = context.share or (0, x.shape[0])
+        shape = [rows, *(x.shape[axis] for axis in range(1, x.ndim))]
+        key = self.key + T.constant(next(context.draws) * _KEY_SPACING % 2**64, dtype="uint64")
+        noise = symdl.clone(self._noise, {self._count: math.prod(shape), self.key: key}).reshape(shape)
+        kept = (noise[start : start + x.shape[0]] if context.share else noise) >= self.rate
+        return T.switch(kept, T.cast(x * (1 / (1 - self.rate)), x.dtype), 0)
+
+
+class Embedding(Layer):
+    """A vector for each whole number below `count`. With `mask_zero`, later layers take 0 for padding."""
+
+    takes_floats = False
+
+    def __init__(
+        self, count: int, units: int, mask_zero: bool = False, initializer: Any = "uniform", **options: Any
+    ) -> None:
+        self.units, self.mask_zero = positive(units, "units"), mask_zero
+        super().__init__(**options)
+        self.weight = self.add_weight("weight", (positive(count, "count"), self.units), initializer)
+
+    def create(self, shape: Shape) -> Shape:
+        return (*shape, self.units)
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return self.weight[x]
+
+    def mask_after(self, x: Variable, mask: Variable | None) -> Variable | None:
+        return T.neq(x, 0) if self.mask_zero else mask
+
+
+class Masking(Layer):
+    """Has later layers skip the steps at which all features equal `value`."""
+
+    def __init__(self, value: float = 0.0, **options: Any) -> None:
+        self.value = value
+        super().__init__(**options)
+
+    def forward(self, x: Variable, context: Context) -> Variable:
+        return T.switch(self.mask_after(x, None)[..., None], x, 0)
+
+    def mask_after(self, x: Variable, mask: Variable | None) -> Variable:
+        return T.any(~T.isnan(x) if math.isnan(self.value) else T.neq(x, self.value), axis=-1)

@@ -1,0 +1,230 @@
+"""The model: layers in a row, which it trains, evaluates and saves."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+import symdl
+from symdl import OrderedUpdates, Variable
+from symdl.errors import brief, refusal
+from symdl.nn import checkpoints, initializers, losses, optimizers
+from symdl.nn.choices import chosen, fraction, positive
+from symdl.nn.containers import Chain
+from symdl.nn.history import History
+from symdl.nn.layer import Context, Layer
+from symdl.nn.training import EarlyStopping, Measures, Trainer, declared, in_batches, means_of, measured, start_alike
+
+_SECONDS_BETWEEN_REPORTS = 0.2
+
+
+class Sequential(Chain):
+    """A model, which is also a layer. Without an `input_shape`, it takes that of the first data that it is given."""
+
+    def __init__(self, layers: Iterable[Layer] = (), input_shape: Any = None, name: str | None = None) -> None:
+        self.measures: Measures = {}
+        self._seed = symdl.shared(initializers.generator.integers(2**62), "seed")  # of the shuffling
+        self._epochs = symdl.shared(np.int64(0), "epochs")
+        self._forget()
+        super().__init__(layers, input_shape, name)
+
+    def _forget(self) -> None:
+        self._functions: dict[Any, Any] = {}
+        self._updates: tuple[list[Variable], OrderedUpdates] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_functions": {}}
+
+    @property
+    def epochs(self) -> int:
+        """How many it has been trained for since `compile`, counting those of a run that it has loaded."""
+        return int(self._epochs.get_value())
+
+    @brief
+    def add(self, layer: Layer) -> None:
+        super().add(layer)
+        self._forget()
+
+    @brief
+    def compile(self, optimizer: Any = "adam", loss: Any = None, metrics: Iterable[Any] = (), **options: Any) -> None:
+        """Each is a name or a function. The `options` are the optimizer's, such as `learning_rate`. It starts anew."""
+        if loss is None:
+            raise refusal(TypeError, "compile needs a loss, such as 'cross_entropy' or 'quadratic'")
+        measures = {"loss": chosen(loss, losses.BY_NAME, "loss")}
+        for metric in [metrics] if isinstance(metrics, str) else metrics:
+            name = metric if isinstance(metric, str) else getattr(metric, "__name__", "metric")
+            measures[name if name not in measures else f"{name}_{len(measures)}"] = chosen(
+                metric, losses.BY_NAME, "metric"
+            )
+        self.measures, self._optimizer, self._options = (
+            measures,
+            chosen(optimizer, optimizers.BY_NAME, "optimizer"),
+            options,
+        )
+        self._epochs.set_value(0)
+        self._forget()
+        if self.input_shape is not None and self.parameters:
+            self.optimizer_updates()  # so that a wrong option fails here
+
+    def optimizer_updates(self) -> tuple[list[Variable], OrderedUpdates]:
+        """Placeholders for the gradients, and the updates in terms of them. So the state outlives any one function."""
+        if self._updates is None:
+            gradients = [p.type(f"gradient of {p.name}") for p in self.parameters]
+            self._updates = gradients, OrderedUpdates(self._optimizer(gradients, self.parameters, **self._options))
+        return self._updates
+
+    def _arrays(self, x: Any, *y: Any) -> list[np.ndarray]:
+        """Floats become floatX, or the dtype of the weights. Integers stay as they are, and as small."""
+        dtype = next((p.dtype for p in self.parameters), symdl.config.floatX)
+        data = [np.asarray(given) for given in (x, *y)]
+        for array, role in zip(data, "xy"):
+            if array.dtype.kind not in "biuf" or not array.ndim:
+                raise refusal(TypeError, f"{role} must be an array of numbers with a row for each example")
+            if len(array) != len(data[0]):
+                raise refusal(ValueError, f"x has {len(data[0])} examples, but y has {len(array)}")
+        given = data[0].shape[1:]
+        wanted = self.build(given).input_shape if self.input_shape is None else self.input_shape
+        if wanted is None or len(wanted) != len(given) or any(n not in (None, own) for n, own in zip(wanted, given)):
+            raise refusal(ValueError, f"{self.name} takes examples of shape {wanted}, but those in x have {given}")
+        if y and not self.measures:
+            raise refusal(RuntimeError, "call compile first, to choose a loss")
+        if y and not len(data[0]):
+            raise refusal(ValueError, "x has no examples")
+        return [np.ascontiguousarray(a, dtype if a.dtype.kind == "f" else a.dtype.name) for a in data]
+
+    def _for(self, purpose: Any, data: list[np.ndarray], make: Callable[[], Any]) -> Any:
+        key = purpose, symdl.config.device, *((array.dtype, array.ndim) for array in data)
+        if key not in self._functions:
+            self._functions[key] = make()
+        return self._functions[key]
+
+    def _outputs(self, purpose: str, data: list[np.ndarray], size: int, of: Callable[..., Any]) -> list[np.ndarray]:
+        def make() -> Any:
+            inputs = list(map(declared, data, "xy"))
+            return symdl.function(inputs, of(*inputs), name=f"{self.name}.{purpose}", on_unused_input="ignore")
+
+        return in_batches(self._for(purpose, data, make), data, positive(size, "batch_size"))
+
+    @brief
+    def predict(self, x: Any, batch_size: int = 256) -> np.ndarray:
+        return self._outputs("predict", self._arrays(x), batch_size, lambda x: [self(x)])[0]
+
+    @brief
+    def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
+        """The mean of the loss and of each metric, by name."""
+        data = self._arrays(x, y)
+        sums = self._outputs("evaluate", data, batch_size, lambda x, y: measured(self, x, y, Context()))
+        return dict(zip(self.measures, means_of([terms.sum(dtype=float) for terms in sums])))
+
+    def _run_epoch(self, trainer: Trainer, order: np.ndarray, batch_size: int, bar: Any) -> dict[str, float]:
+        step, clock, due = trainer.step, time.monotonic, time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        trainer.restart()
+        for start in range(0, len(order), batch_size):
+            step(order[start : start + batch_size])
+            if clock() > due and not bar.disable:
+                bar.set_postfix(dict(zip(self.measures, trainer.means())), refresh=False)
+                bar.update(start // batch_size + 1 - bar.n)
+                due = clock() + _SECONDS_BETWEEN_REPORTS
+        self._epochs.set_value(self.epochs + 1)
+        return dict(zip(self.measures, trainer.means()))
+
+    @brief
+    def fit(
+        self,
+        x: Any,
+        y: Any,
+        batch_size: int = 32,
+        epochs: int = 1,
+        validation_data: Any = None,
+        validation_split: float = 0.0,
+        shuffle: bool = True,
+        patience: int | None = None,
+        checkpoint: Any = None,
+        verbose: bool = True,
+        distributed: bool = True,
+    ) -> History:
+        """Trains for `epochs` more. `validation_split` holds out that share of the rows, from the end.
+
+        With `patience`, it stops once that many epochs have not bettered the loss, on the validation data if there is
+        any, and goes back to the best weights. It saves to `checkpoint` after each epoch. Under `mpiexec`, unless it is
+        not `distributed`, all processes must be given the same data, and they share out each batch.
+        """
+        data, batch_size, history = self._arrays(x, y), positive(batch_size, "batch_size"), History()
+        held_out = None if validation_data is None else self._arrays(*validation_data)
+        if fraction(validation_split, "validation_split") and held_out is None:
+            if not 0 < (count := len(data[0]) - round(len(data[0]) * validation_split)) < len(data[0]):
+                raise refusal(
+                    ValueError, f"a split of {validation_split} leaves no example of {len(data[0])} on one side"
+                )
+            data, held_out = [array[:count] for array in data], [array[count:] for array in data]
+        stopping = EarlyStopping(self, math.inf if patience is None else positive(patience, "patience"))
+        is_shared_out = distributed and symdl.distributed.size() > 1
+        is_first = not is_shared_out or symdl.distributed.rank() == 0
+        trainer = self._for(("fit", is_shared_out), data, lambda: Trainer(self, data, is_shared_out))
+        if is_shared_out:
+            start_alike(list(self._whole_state().values()), [*data, *(held_out or ())])
+        with trainer.holding(data):
+            for _ in range(epochs):
+                rng = np.random.default_rng([int(self._seed.get_value()), self.epochs])
+                order = rng.permutation(len(data[0])) if shuffle else np.arange(len(data[0]))
+                title, batches = f"epoch {self.epochs + 1}", math.ceil(len(order) / batch_size)
+                with tqdm(desc=title, total=batches, unit="batch", disable=not (verbose and is_first)) as bar:
+                    means = self._run_epoch(trainer, order, batch_size, bar)
+                    if held_out is not None:
+                        means |= {f"val_{name}": mean for name, mean in self.evaluate(held_out[0], held_out[1]).items()}
+                    bar.set_postfix(means, refresh=False)
+                    bar.update(batches - bar.n)
+                for name, mean in means.items():
+                    history.setdefault(name, []).append(mean)
+                if not math.isfinite(means["loss"]):
+                    advice = "lower the learning rate, or see where with the mode NanGuardMode"
+                    warnings.warn(f"training has stopped, as the loss is {means['loss']}; {advice}", stacklevel=3)
+                    break
+                if checkpoint is not None and is_first:
+                    self.save(checkpoint)
+                if stopping.is_due(means.get("val_loss", means["loss"]), is_shared_out):
+                    break
+        stopping.restore_best()
+        return history
+
+    def _whole_state(self) -> dict[str, Any]:
+        self.require_weights()
+        state, training = self.state(), {}
+        if self.measures:
+            own = set(state.values())
+            training = checkpoints.named(
+                [self._seed, self._epochs, *(x for x in self.optimizer_updates()[1] if x not in own)]
+            )
+        return state | {f"training.{key.partition('.')[0]}.{key.rpartition('.')[2]}": x for key, x in training.items()}
+
+    @brief
+    def save(self, path: Any) -> None:
+        """Writes the weights, and once the model is compiled all that a run needs to go on exactly as it would have."""
+        checkpoints.save(path, self._whole_state())
+
+    @brief
+    def load(self, path: Any, weights_only: bool = False) -> None:
+        """Reads what `save` has written. A model that is not compiled reads only the weights."""
+        arrays, state = checkpoints.read(path), self._whole_state()
+        if weights_only or not self.measures or not any(key.startswith("training.") for key in arrays):
+            arrays, state = ({k: v for k, v in own.items() if not k.startswith("training.")} for own in (arrays, state))
+        checkpoints.restore(path, arrays, state)
+
+    @brief
+    def summary(self) -> None:
+        """Prints each layer with the shape of its output for one example, and its number of parameters."""
+        self.require_weights()
+        rows = [("layer", "output", "parameters")]
+        for layer in (*self.layers, self):
+            count = sum(p.get_value().size for p in layer.parameters)
+            rows.append(
+                (repr(layer.name)[1:-1] if layer is not self else "in all", str(layer.output_shape), f"{count:,}")
+            )
+        names, shapes, counts = (max(map(len, column)) for column in zip(*rows))
+        print(*(f"{name:{names}}  {shape:{shapes}}  {count:>{counts}}" for name, shape, count in rows), sep="\n")

@@ -1,0 +1,137 @@
+"""The functions behind a compiled model: the training step, the measures of a batch, and the parts of `fit`."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import symdl
+from symdl import Variable
+from symdl import tensor as T
+from symdl.errors import refusal
+from symdl.nn.layer import Context
+
+if TYPE_CHECKING:
+    from symdl.nn.sequential import Sequential
+
+Measures = Mapping[str, Callable[..., Variable]]  # the loss, and then the metrics
+
+
+def declared(data: np.ndarray, name: str) -> Variable:
+    return T.TensorType(data.dtype, [False] * data.ndim)(name)
+
+
+def measured(model: Sequential, x: Variable, y: Variable, context: Context) -> list[Variable]:
+    """For each measure in turn, its sum within each example and how many terms that has. Padding does not count."""
+    predictions, mask, found = model.apply(x, context), model.mask_after(x, None), []
+    for name, measure in model.measures.items():
+        takes_mask = "mask" in inspect.signature(measure).parameters
+        values = T.as_tensor_variable(measure(predictions, y, **{"mask": mask} if takes_mask else {}))
+        if not values.ndim:
+            raise refusal(TypeError, f"the {name} must give a value for each example, not their mean")
+        values = values if values.dtype.startswith("float") else T.cast(values, symdl.config.floatX)
+        is_masked = mask is not None and values.ndim >= mask.ndim
+        counts = T.shape_padright(mask, values.ndim - mask.ndim) if mask is not None and is_masked else True
+        found += [T.switch(counts, terms, 0).sum(range(1, values.ndim)) for terms in (values, T.ones_like(values))]
+    return found
+
+
+class Trainer:
+    """The training step for one kind of data. A call names its rows, and the data and the totals stay on the device.
+
+    In a job of several processes each takes its part of the rows, and the gradients travel in one buffer.
+    """
+
+    def __init__(self, model: Sequential, data: list[np.ndarray], is_shared_out: bool) -> None:
+        self._data = [symdl.shared(x[:0], name) for x, name in zip(data, ("x", "y"))]
+        self._totals = [symdl.shared(0.0) for _ in range(2 * len(model.measures))]
+        rows = own = T.lvector("rows")
+        context = Context(training=True)
+        if is_shared_out:
+            rank, size, count = symdl.distributed.rank(), symdl.distributed.size(), rows.shape[0]
+            own = rows[count * rank // size : count * (rank + 1) // size]
+            context = Context(training=True, share=(count * rank // size, count))
+        x, y = (whole[own] for whole in self._data)
+        sums = [terms.sum() for terms in measured(model, x, y, context)]
+        placeholders, updates = model.optimizer_updates()
+        if is_shared_out:
+            gradients = T.grad(sums[0], model.parameters, disconnected_inputs="ignore")
+            everyones = symdl.distributed.all_reduce([*sums, *gradients])
+            sums, gradients = everyones[: len(sums)], [g / T.maximum(everyones[1], 1) for g in everyones[len(sums) :]]
+        else:
+            gradients = T.grad(sums[0] / T.maximum(sums[1], 1), model.parameters, disconnected_inputs="ignore")
+        givens = {old: T.cast(new, old.dtype) for old, new in zip(placeholders, gradients)}
+        updates = updates + {total: total + T.cast(more, "float64") for total, more in zip(self._totals, sums)}
+        self.step = symdl.function([rows], updates=updates, givens=givens, name=f"{model.name}.fit")
+
+    @contextmanager
+    def holding(self, data: list[np.ndarray]) -> Iterator[None]:
+        try:
+            for variable, array in zip(self._data, data):
+                variable.set_value(array, borrow=True)
+            yield
+        finally:
+            for variable, array in zip(self._data, data):
+                variable.set_value(array[:0])
+
+    def restart(self) -> None:
+        for total in self._totals:
+            total.set_value(0.0)
+
+    def means(self) -> list[float]:
+        """Of each measure, since the restart."""
+        return means_of([total.get_value() for total in self._totals])
+
+
+def means_of(totals: Any) -> list[float]:
+    return [float(total) / float(count) if count else np.nan for total, count in zip(totals[::2], totals[1::2])]
+
+
+def in_batches(function: Callable[..., list[np.ndarray]], data: list[np.ndarray], size: int) -> list[np.ndarray]:
+    """Joins a function's results for each example. The last batch overlaps the one before, so one routine does all."""
+    count, parts = len(data[0]), []
+    for start in range(0, max(count, 1), size):
+        first = max(min(start, count - size), 0)
+        parts.append([rows[start - first :] for rows in function(*(x[first : first + size] for x in data))])
+    return [np.concatenate(rows) for rows in zip(*parts)]
+
+
+def _once(outputs: Any = None, updates: Any = None) -> Any:
+    """Runs what is too seldom needed to be worth compiling."""
+    return symdl.function([], outputs, "FAST_COMPILE", updates, no_default_updates=True)()
+
+
+def start_alike(state: Sequence[Any], data: Sequence[np.ndarray]) -> None:
+    """Gives all processes the first one's state, and refuses data that is plainly not the same."""
+    sample = (array[:: 1 + len(array) // 100].tobytes() for array in data)
+    mark = zlib.crc32(b"".join([repr([array.shape for array in data]).encode(), *sample]))
+    if _once(symdl.distributed.all_reduce(np.array([mark, -mark]), "max")).sum():
+        raise refusal(ValueError, "the processes have different data; give all of them the same, or distributed=False")
+    _once(updates=list(zip(state, symdl.distributed.broadcast(state))))
+
+
+class EarlyStopping:
+    def __init__(self, model: Sequential, patience: float) -> None:
+        self.model, self.patience, self.waited, self.lowest = model, patience, 0, math.inf
+        self.best: dict[Any, np.ndarray] = {}
+
+    def is_due(self, loss: float, is_shared_out: bool) -> bool:
+        if self.patience == math.inf:
+            return False
+        if is_shared_out:  # unlike machines may round a validation loss apart, and all must stop together
+            loss = float(_once(symdl.distributed.broadcast(np.float64(loss))))
+        self.waited += 1
+        if loss < self.lowest:
+            self.lowest, self.waited = loss, 0
+            self.best = {x: x.get_value() for x in self.model.state().values()}
+        return self.waited >= self.patience
+
+    def restore_best(self) -> None:
+        for x, value in self.best.items() if self.waited else ():
+            x.set_value(value)
