@@ -1,7 +1,9 @@
 """Exported functions are built into programs that have no Python, and must give the same numbers."""
 
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -117,3 +119,13 @@ def test_what_is_refused(tmp_path):
         with pytest.raises(ValueError, match=message):
             symdl.function([v], -v).export(tmp_path / "none", **options)
     assert not (tmp_path / "none").exists()
+
+
+def test_the_program_in_the_manual(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs/export.md").read_text()
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    monkeypatch.chdir(tmp_path)
+    exec(blocks["python"], {})
+    Path("deployed/main.c").write_text(blocks["c"])
+    done = subprocess.run(blocks["sh"] + "./a.out", shell=True, cwd="deployed", capture_output=True, text=True)
+    assert done.stdout == "{:.3f} {:.3f}\n".format(*np.exp([1, 2]) / np.exp([1, 2]).sum())
