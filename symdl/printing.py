@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symdl.compile.base import Function
+from symdl.compile.compounds import CompoundFunction, _grouped
 from symdl.compound import Compound
 from symdl.errors import brief, refusal
 from symdl.gof.graph import FunctionGraph
@@ -14,11 +15,21 @@ from symdl.tensor import as_tensor_variable
 from symdl.user_ops import Op
 
 
+def split_roots(function: Function, roots: Sequence[Variable]) -> tuple[list[Variable], dict[Any, Variable]]:
+    """What it returns, and the next values of its inputs with an update and of its shared variables."""
+    computation, count = function.computation, len(function.computation.outputs)
+    inputs = _grouped(computation.inputs, [spec.variable for spec in function._parameters])
+    results = function._returns.results if isinstance(function, CompoundFunction) else computation.outputs
+    values = [*(y for parts in _grouped(roots[:count], results) for y in parts), *roots[count:]]
+    targets = [*(x for position in function._stateful for x in inputs[position]), *computation.updates]
+    returned = len(values) - len(targets)
+    return values[:returned], dict(zip(targets, values[returned:]))
+
+
 def outputs_and_updates(obj: Any, caller: str) -> tuple[list[Variable], dict[Any, Variable]]:
     """Of variables as they were written, or of a function as it was optimized."""
     if isinstance(obj, Function):
-        roots, count = obj.maker.fgraph.outputs, len(obj.computation.outputs)
-        return roots[:count], dict(zip(obj.computation.updates, roots[count:]))
+        return split_roots(obj, obj.maker.fgraph.outputs)
     variables: list[Any] = []
     for x in obj if isinstance(obj, list | tuple) else [obj]:
         x = x.owner if isinstance(x, Variable) and x.dtype == "tuple" else x
@@ -29,15 +40,28 @@ def outputs_and_updates(obj: Any, caller: str) -> tuple[list[Variable], dict[Any
 
 
 @brief
-def debugprint(obj: Any, depth: int = -1, print_type: bool = True, file: Any = None, **layout: Any) -> Any:
+def debugprint(
+    obj: Any,
+    depth: int = -1,
+    print_type: bool = True,
+    file: Any = None,
+    ids: str = "CHAR",
+    stop_on_name: bool = False,
+    done: Any = None,
+    print_storage: bool = False,
+    print_clients: bool = False,
+    used_ids: Any = None,
+) -> Any:
     """Prints variables as they were written, or a function as it was optimized, one operation a line.
 
-    `depth` leaves out what is more than so many lines away from the results. `file="str"` returns the text instead.
-    Theano's options for the layout of its tree are ignored.
+    `depth` leaves out what is more than so many lines away from the results, and `stop_on_name` what is behind a named
+    variable. `file="str"` returns the text instead. The other options, for the layout of Theano's tree, have no effect.
     """
     from symdl.inspecting.text import program
 
-    text = program(obj, depth, print_type)
+    if file not in (None, "str") and not hasattr(file, "write"):
+        raise refusal(TypeError, f'file must be an open file or "str", not {file!r}')
+    text = program(obj, depth, print_type, stop_on_name)
     if file == "str":
         return text
     print(text, end="", file=file)
@@ -79,6 +103,9 @@ class Print(Op):
         self, message: str = "", attrs: Sequence[str] = ("__str__",), global_fn: Any = _print_attributes
     ) -> None:
         self.message, self.attrs, self.global_fn = message, tuple(attrs), global_fn
+
+    def __str__(self) -> str:
+        return f"Print{{message={self.message!r}}}"
 
     def make_node(self, *inputs: Any) -> Apply:
         (x,) = map(as_tensor_variable, inputs)

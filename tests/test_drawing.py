@@ -178,3 +178,20 @@ def test_a_notebook_shows_a_function_unless_it_is_large():
 def test_graphviz_is_imported_only_to_draw():
     code = "import sys, symdl.printing; sys.exit('pygraphviz' in sys.modules or 'pygments' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_branch_is_drawn_below_its_header():
+    x = T.dvector("x")
+    svg = svg_of(symdl.function([x], ifelse(x[0] > 0, T.exp(x), T.sin(x))))
+    heights = {text.text: float(text.get("y")) for text in svg.iter(SVG + "text")}
+    assert next(y for text, y in heights.items() if text.startswith("if ")) < heights["t1 = exp(x)"]
+    assert heights["else:"] < heights["t1 = sin(x)"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"outfile": ""}, {"outfile": "a/"}, {"outfile": "\0"}, {"max_label_size": None}, {"colorCodes": ["red"]}],
+)
+def test_bad_options_name_the_line(options):
+    with pytest.raises((TypeError, ValueError), match=r"test_drawing\.py"):
+        pydotprint(layer()[1], return_image=True, **options)

@@ -264,3 +264,22 @@ def test_refusals(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="at most 3 variables"):
         symdl.explain(f, path)
     assert not path.exists()
+
+
+def test_branches_python_calls_and_buffers_are_drawn_truthfully(explore):
+    x = T.dvector("a_long_name_that_would_crowd_the_table")
+    page = explore(symdl.function([x], ifelse(x[0] > 0, T.exp(x), T.sort(x)), mode="FAST_COMPILE"))
+    heights = [box(page, "optimized", text).last.bounding_box()["y"] for text in ("if ", "exp(", "else:", "sort(")]
+    assert heights == sorted(set(heights))
+    expect(page.locator("#facts")).to_contain_text(re.compile("1 Python call.*none of these kernels or rewrites"))
+    page.locator("#kernels .row", has_text="Python").click()
+    expect(page.locator("#selection .switch")).to_have_count(0)
+    lines = "cell => { const all = new Range(); all.selectNodeContents(cell); return all.getClientRects().length }"
+    assert page.locator("#selection td").first.evaluate(lines) == 1
+
+
+def test_a_rewrite_spells_out_what_it_uses_twice(data_of):
+    x = T.dmatrix("x")
+    rules = data_of(symdl.function([x], T.nnet.softmax(x)))["rules"]
+    ((firing,),) = [rule["firings"] for rule in rules if rule["name"] == "softmax_family"]
+    assert "..." not in str(firing) and firing["where"][0].startswith("a = exp(x - ")

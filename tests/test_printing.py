@@ -259,3 +259,44 @@ def test_a_name_stays_text(name):
 def test_made_up_names_avoid_those_of_the_user():
     inputs = [T.dscalar(name) for name in ("t1", "x", "x", "x_2", None)]
     assert lines(T.exp(T.add(*inputs)), print_type=False)[-2] == "t3 = exp(t1 + x + x_3 + x_2 + t2)"
+
+
+def test_an_input_with_an_update_is_not_returned():
+    A = sparse.csr_matrix("A")
+    f = symdl.function([A, v, symdl.In(a, value=0.0, update=a + v[0])], [A, a])
+    assert lines(f)[-2:] == ["a <- a + v[0]", "return A_data, A_indices, A_indptr, A_frame, a"]
+
+
+def test_theanos_options_and_no_others():
+    hidden = T.exp(T.cos(v))
+    hidden.name = "hidden"
+    assert lines(T.sin(hidden), stop_on_name=True, print_type=False) == [
+        "hidden = ...",
+        "t2 = sin(hidden)",
+        "return t2",
+    ]
+    assert lines(hidden, stop_on_name=True) == debugprint(hidden, -1, True, "str", "id").splitlines() == lines(hidden)
+    with pytest.raises(TypeError, match="dept"):
+        debugprint(hidden, dept=1)
+    with pytest.raises(TypeError, match="must be an open file"):
+        debugprint(hidden, file="graph.txt")
+
+
+def test_shapes_pass_through_print_and_grad_clip():
+    w = symdl.shared(np.ones((2, 3)), "w")
+    assert lines(Print()(w) + 1)[1:] == [
+        "t1: float64[2, 3] = Print(w, message='', attrs=('__str__',))",
+        "return t1 + 1.0",
+    ]
+    assert "t2: float64[2, 3] = exp(t1)" in lines(T.exp(symdl.gradient.grad_clip(w, -1, 1)))
+
+
+def test_known_extents_are_numbers():
+    sums, _ = symdl.scan(lambda old, new: old + new, {"input": v, "taps": [-1, 0]})
+    f = symdl.function([v], [sums, T.zeros((2, v.shape[0]))])
+    f(np.ones(4))
+    assert "zip(v[:3], v[1:4])" in (text := debugprint(f, file="str")) and "zeros((2, 4))" in text
+
+
+def test_an_inner_product_has_a_dot():
+    assert r"v \cdot v" in T.dot(v, v)._repr_latex_()

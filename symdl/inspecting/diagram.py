@@ -6,7 +6,7 @@ import html
 import itertools
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -80,7 +80,7 @@ class Style:
     longest: int = 70  # characters of a heading
     is_numbered: bool = False
     is_filled: bool = True
-    has_type: Callable[[Statement], bool] = lambda statement: True
+    types_the_named: bool = True
     colours: Mapping[str, str] = field(default_factory=dict)  # by operation or family
 
 
@@ -150,7 +150,7 @@ class Diagram:
         text = heading(statement)
         text = text if len(text) <= style.longest else text[: max(style.longest - 3, 0)] + "..."
         rows = _rows(f"#{number} " * style.is_numbered + text, _COLUMNS)
-        if statement.type and style.has_type(statement):
+        if statement.type and (style.types_the_named or not statement.is_named):
             rows += [
                 f'<font point-size="10" color="#5b677c">{row}</font>' for row in _rows(statement.type, 2 * _COLUMNS)
             ]
@@ -206,6 +206,10 @@ class Diagram:
                 is_spine = edge == (above[-1], below[-1])  # kept straight, or the column would drift sideways
                 if is_spine or edge not in drawn:
                     graph.add_edge(*(self.ids[end] for end in edge), style="invis", weight=12 if is_spine else 1)
+        for header in (x for x in self.boxes if x.body and not self.rows):  # or it may be drawn below its body
+            for x in header.body:
+                if x in boxes and all(self.scopes[source] is not header for source in x.reads):
+                    graph.add_edge(self.ids[header], self.ids[x], style="invis")
         states = {x.name: x for x in self.boxes if x.kind == "state"}
         for x in self.boxes:
             if x.kind == "next" and x.name in states:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import string
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from symdl.inspecting.listing import formula
 
 _NEAR = 40  # variables
 _WIDTH = 110
+_MOST_REPEATED = 3
 _LONGEST_KEPT = 16  # characters of a common part that is written out
 
 
@@ -33,6 +35,13 @@ def _near(root: Variable, is_edge: Callable[[Variable], bool] = lambda x: False)
     return found
 
 
+def _repeated(root: Variable) -> list[Variable]:
+    """The few nearest long parts that are used twice, for which a formula would have only dots."""
+    readers = Counter(source for x, is_open in _near(root).items() if is_open for source in x.inputs)
+    found = (x for x, count in readers.items() if count > 1 and x.op is not None and x.dtype != "tuple")
+    return list(itertools.islice((x for x in found if len(formula(x, _WIDTH)) > _LONGEST_KEPT), _MOST_REPEATED))
+
+
 def difference(before: Variable, after: Variable) -> Difference:
     near = _near(before), _near(after)
     text = functools.cache(lambda x: formula(x, _WIDTH // 2))
@@ -44,5 +53,14 @@ def difference(before: Variable, after: Variable) -> Difference:
     names = {str(x.name) for x in (*near[0], *near[1])}
     letters = (name for n in itertools.count(1) for c in string.ascii_lowercase if (name := c * n) not in names)
     parts = {x: x.type(next(letters)) for x, is_open in shown.items() if not is_open}
-    sides = [formula(side, _WIDTH) for side in replace([before, after], parts)]
-    return Difference(sides[0], sides[1], [f"{letter.name} = {text(x)}" for x, letter in parts.items()])
+    where = [f"{letter.name} = {text(x)}" for x, letter in parts.items()]
+    sides = []
+    for side in replace([before, after], parts):
+        if "..." in formula(side, _WIDTH):
+            repeated = {x: x.type(next(letters)) for x in _repeated(side)}
+            for x, letter in repeated.items():
+                (part,) = replace([x], {y: other for y, other in repeated.items() if y is not x})
+                where.append(f"{letter.name} = {formula(part, _WIDTH)}")
+            (side,) = replace([side], repeated)
+        sides.append(formula(side, _WIDTH))
+    return Difference(sides[0], sides[1], where)

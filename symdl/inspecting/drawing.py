@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ from symdl.compile.base import Function
 from symdl.configuration import config
 from symdl.errors import brief, refusal
 from symdl.inspecting.diagram import Diagram, Style, rendered, svg_element
-from symdl.inspecting.listing import Notation, Statement, listing_of
+from symdl.inspecting.listing import Notation, listing_of
 from symdl.inspecting.terms import Weight
 
 _FORMATS = ("png", "svg", "dot", "pdf")
@@ -22,10 +23,6 @@ _MOST_INCHES = 90  # of a bitmap's side, which keeps it within what Cairo and vi
 
 class _Unfolded(Notation):
     heaviest = heaviest_repeated = Weight.NOTHING
-
-
-def _is_unnamed(statement: Statement) -> bool:
-    return all(x.name is None for x in statement.defines)
 
 
 @brief
@@ -55,9 +52,12 @@ def pydotprint(
     format = format or (suffix if suffix in _FORMATS else "png")
     if format not in _FORMATS:
         raise refusal(ValueError, f"pydotprint writes {', '.join(_FORMATS)}, but not {format!r}")
+    if not isinstance(max_label_size, numbers.Integral):
+        raise refusal(TypeError, f"max_label_size must be a whole number, not {max_label_size!r}")
+    if not isinstance(colorCodes, Mapping | None):
+        raise refusal(TypeError, f"colorCodes must be a dict from names to colours, not a {type(colorCodes).__name__}")
     diagram = Diagram(listing_of(fct, "pydotprint", None if compact else _Unfolded()))
-    has_type = _is_unnamed if var_with_name_simple else Style.has_type
-    style = Style(max_label_size, with_ids, high_contrast, has_type, colorCodes or {})
+    style = Style(max_label_size, with_ids, high_contrast, not var_with_name_simple, colorCodes or {})
     if format == "dot":
         image = diagram.graph(style).string().encode()
     else:
@@ -78,6 +78,8 @@ def pydotprint(
 def check_path(path: Any) -> None:
     if not isinstance(path, str | os.PathLike):
         raise refusal(TypeError, f"the file to write must be given as a path, not as a {type(path).__name__}")
+    if os.path.basename(path) in ("", ".", "..") or "\0" in os.fspath(path):
+        raise refusal(ValueError, f"{os.fspath(path)!r} does not name a file")
 
 
 def write(path: str | os.PathLike[str], content: bytes) -> None:

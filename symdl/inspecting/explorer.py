@@ -25,6 +25,7 @@ from symdl.inspecting.kernels import BufferReport, KernelReport, is_work, kernel
 from symdl.inspecting.listing import Statement, listing
 from symdl.inspecting.profiling import duration, size
 from symdl.inspecting.terms import plain_name, printable
+from symdl.printing import split_roots
 from symdl.rewrite.engine import Firing, Rule
 
 _MOST_NODES = 30_000  # with more it is not worth the time to count its statements
@@ -135,15 +136,14 @@ def _rules(firings: Sequence[Firing], lines: _Lines) -> list[dict[str, Any]]:
 class _Report:
     def __init__(self, function: Function, arguments: Sequence[Any]) -> None:
         engine, variant, _ = function._variant_for(arguments, {})
-        computation, count = engine.computation, len(engine.computation.outputs)
+        computation = engine.computation
         if len(computation.nodes) > _MOST_NODES:
             message = f"explain takes at most {_MOST_NODES:,} variables, and this graph has {len(computation.nodes):,}"
             raise refusal(ValueError, f"{message}; {_ADVICE}")
         shapes = {x: [n if n >= 0 else None for n in shape] for x, shape in zip(computation.leaves, variant.shapes)}
 
         def diagram(name: str, roots: Sequence[Variable]) -> Diagram:
-            updates = dict(zip(computation.updates, roots[count:]))
-            made = Diagram(listing(computation.leaves, roots[:count], updates, shapes), name)
+            made = Diagram(listing(computation.leaves, *split_roots(function, roots), shapes), name)
             made.refuse_if_large("explain", _ADVICE)
             return made
 
@@ -161,6 +161,7 @@ class _Report:
             node: x.name for x in self.optimized.boxes for node in x.defines or x.folded[:1]
         }
         self.is_interpreted = isinstance(engine, InterpretedFunction)
+        self.is_rewritten = computation.mode.name != "FAST_COMPILE"
         depths = {k[0]: depth for x, k in self.kernels.items() if k and (depth := self.optimized.depths[x])}
         self.groups = {k: Group(_label(k, depths.get(k, 0), on_gpu)) for k in self.own}
         origins = [origin for x in (*self.written.ids, *self.optimized.ids) for origin in _origins(x)]
@@ -199,7 +200,7 @@ class _Report:
         return {kernel: sorted({n for x in nodes for n in others.get(x, ())}) for kernel, nodes in work.items()}
 
     def _buffer(self, buffer: BufferReport) -> list[str]:
-        name = self.names.get(buffer.holder) or printable(plain_name(buffer.name))
+        name = self.names.get(buffer.holder) or f"({printable(plain_name(buffer.name or 'unnamed'))})"
         amount = "" if buffer.nbytes is None else size(buffer.nbytes)
         return ["writes" if buffer.is_written else "reads", name, buffer.role, buffer.type, amount]
 
@@ -227,6 +228,7 @@ class _Report:
                 "name": kernel.name,
                 "summary": printable(kernel.summary),
                 "language": language,
+                "python": not kernel.source,
                 "source": sources.setdefault((language, kernel.source), len(sources)),
                 **(self._own_facts(kernel, twins[kernel]) if kernel in twins else {}),
             }
@@ -236,6 +238,7 @@ class _Report:
         return {
             "language": self.language,
             "interpreted": self.is_interpreted,
+            "rewritten": self.is_rewritten,
             "boxes": self._boxes(),
             "loops": {diagram.frames[x][0]: diagram.ids[x] for diagram, x in headers},
             "kernels": kernels,

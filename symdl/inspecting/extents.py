@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from symdl import primitives as P
+from symdl.gradient_rules import Override
 from symdl.graph import Constant, Variable
 from symdl.numpy_forms import evaluate
 from symdl.shapes import Shapes, is_opaque
@@ -44,6 +45,15 @@ ZERO, ONE = fixed(0), fixed(1)
 def is_guard(x: Variable) -> bool:
     """Whether it is its first operand, provided that a check passes."""
     return isinstance(x.op, P.Map) and x.op.scalar.demand is not None and x.op.scalar.demand.guards_memory
+
+
+def _shaped_like(x: Variable) -> Variable:
+    """The operand that a callback gives back as `x`, as `Print` and `grad_clip` do, or else `x`."""
+    if not isinstance(x.op, P.Item) or not isinstance(op := (call := x.inputs[0]).op, P.Callback):
+        return x
+    if isinstance(op, Override):
+        return op.split(call.inputs)[1][x.op.index]
+    return call.inputs[x.op.index] if op.has_effect else x
 
 
 def in_order(
@@ -135,8 +145,9 @@ class Extents:
 
     def _needs(self, n: Variable) -> Sequence[Variable]:
         if isinstance(n.op, P.Size):
-            is_read_off = is_opaque(n.inputs[0]) and not isinstance(n.inputs[0], Constant)
-            return [] if is_read_off else [self._shapes[n.inputs[0]][n.op.axis]]
+            x = _shaped_like(n.inputs[0])
+            is_read_off = x is n.inputs[0] and is_opaque(x) and not isinstance(x, Constant)
+            return [] if is_read_off else [self._shapes[x][n.op.axis]]
         if isinstance(n.op, P.Map):
             return n.inputs[:1] if is_guard(n) else n.inputs
         return [] if (element := picked_element(n)) is n else [element]

@@ -298,6 +298,8 @@ class Forms(Maker):
         if start.value == ZERO and not stride:
             return [":", length]
         stop = self.infix("add", start, self.infix("mul", step, length) if stride else length)
+        if None not in (numbers := [x.value.number for x in (start, step, length) if x.value]):
+            stop.value = self.extents.arithmetic.unknown(stop, numbers[0] + numbers[1] * numbers[2])
         return ["range(", start, ", ", stop, ", ", step, ")"] if stride else [start, ":", stop]
 
     def _bounds(self, n: Extent, start: Term, step: Extent, length: Term) -> list[Part] | None:

@@ -113,6 +113,7 @@ class Latex(Formulas):
         if operation in ("mul", "dot"):
             a, b = operands
             sign = r"\," if operation == "dot" else r"\cdot" if any(map(_is_scalar, operands)) else r"\odot"
+            sign = r"\cdot" if _is_scalar(term) else sign
             is_chain = a.meant.operation == operation
             return f"{operand(a, B.PRODUCT if is_chain else B.UNARY)} {sign} {operand(b, B.POWER)}"
         if operation in ("sum", "prod"):

@@ -41,6 +41,7 @@ class Statement:
     folded: list[Variable] = field(default_factory=list)  # written inside the expression
     reads: list[Statement] = field(default_factory=list)
     body: list[Statement] = field(default_factory=list)
+    is_named: bool = False  # by the user
 
     def line(self, with_type: bool = True) -> str:
         form = _LINES.get(self.kind, "{name}{type} = {expression}")
@@ -82,6 +83,7 @@ class _Writer:
             made[term] = line = Statement(
                 term.kind, name, term.type, text, term.operation.removesuffix("()"), list(term.variables)
             )
+            line.is_named = (term.namesake or term).name is not None
             inside = [*term.operands, *term.sources][::-1]
             while inside:
                 if (x := inside.pop()) in self.folded:
@@ -120,8 +122,7 @@ def walk(statements: Sequence[Statement]) -> Iterator[tuple[int, Statement]]:
 
 def known_shapes(function: Function) -> dict[Variable, list[int | None]]:
     """The extents of the arguments that its newest routine takes for granted, unless a shared one has changed since."""
-    variants = getattr(function, "_of_tensors", function)._variants
-    if not variants:
+    if not (variants := function._variants):
         return {}
     pairs = list(zip(function.computation.leaves, next(reversed(variants)).shapes))
     for x, shape in pairs:

@@ -20,7 +20,7 @@ def natural_ranks(boxes: Sequence[Statement]) -> dict[Statement, int]:
 
 
 def _ordered(frames: Mapping[Statement, Sequence[Hashable]]) -> list[Statement]:
-    """Operands first, and as far as that allows with each frame in one piece, just after the leaves that it reads."""
+    """Headers and operands first, and as far as that allows each frame in one piece, just after its leaves."""
     import networkx
 
     rank = natural_ranks(list(frames))
@@ -34,6 +34,9 @@ def _ordered(frames: Mapping[Statement, Sequence[Hashable]]) -> list[Statement]:
     keys = {x: [ends[part] for part in (*around, x)] for x, around in frames.items()}
     graph = networkx.DiGraph((source, x) for x in frames for source in x.reads)
     graph.add_nodes_from(frames)
+    graph.add_edges_from(
+        (part, x) for x, around in frames.items() for part in around if part in frames and part is not x
+    )
     for x in reversed(list(frames)):
         if not frames[x] and (x.kind == "state" or not x.reads) and graph[x]:
             first, place = min(keys[reader] for reader in graph[x])[0]
@@ -49,7 +52,13 @@ def narrow_rows(
     for x in _ordered(frames):
         row = rows[-1] if rows else []
         fits = sum(widths[y] for y in (*row, x)) <= room
-        if row and fits and frames[row[0]] == frames[x] and not any(source in row for source in x.reads):
+        if (
+            row
+            and fits
+            and not row[0].body
+            and frames[row[0]] == frames[x]
+            and not any(source in row for source in x.reads)
+        ):
             row.append(x)
         else:
             rows.append([x])

@@ -31,33 +31,38 @@ def _lines(statements: Sequence[Statement], with_types: bool) -> Iterator[str]:
     return ("    " * depth + x.line(with_types) for depth, x in walk(statements) if x.kind != "row")
 
 
-def _near_the_results(statements: Sequence[Statement], depth: int) -> list[Statement]:
+def _near_the_results(statements: Sequence[Statement], depth: int, stop_on_name: bool) -> list[Statement]:
     """Those within `depth` steps, and the names of those that they read. A loop or a branch is one step."""
     owners = {inner: outer for outer in statements for _, inner in walk([outer])}
     level = {x for x in statements if x.kind in ("update", "return")}
+    results = {y for x in level if not x.folded for y in x.reads}
     shown: set[Statement] = set()
+    read: set[Statement] = set()
     for _ in range(min(depth, len(statements)) + 1):
         shown |= level
-        read = {y for x in level for _, inner in walk([x]) for y in inner.reads if owners[y] not in shown}
-        level = {owners[y] for y in read}
-    left_out = {x.name: x for x in owners if x in read}
+        found = {y for x in level for _, inner in walk([x]) for y in inner.reads if owners[y] not in shown}
+        read |= found
+        level = {
+            owners[y] for y in found if not (stop_on_name and y.is_named and y.kind not in _LEAVES and y not in results)
+        }
+    left_out = {x.name: x for x in owners if x in read and owners[x] not in shown}
     return [
         *(x if x.kind in _LEAVES else replace(x, kind="operation", expression="...") for x in left_out.values()),
         *(x for x in statements if x in shown),
     ]
 
 
-def program(obj: Any, depth: int, with_types: bool) -> str:
+def program(obj: Any, depth: int, with_types: bool, stop_on_name: bool) -> str:
     if not isinstance(depth, numbers.Integral):
         raise refusal(TypeError, f"depth must be a whole number, not {depth!r}")
     statements = listing_of(obj, "debugprint")
-    return "".join(
-        f"{x}\n" for x in _lines(statements if depth < 0 else _near_the_results(statements, depth), with_types)
-    )
+    if depth >= 0 or stop_on_name:
+        statements = _near_the_results(statements, len(statements) if depth < 0 else depth, stop_on_name)
+    return "".join(f"{x}\n" for x in _lines(statements, with_types))
 
 
 def _speaks_for_itself(x: Statement) -> bool:
-    return x.kind in _LEAVES or (x.kind == "constant" and x.defines[-1].name is not None)
+    return x.kind in _LEAVES or (x.kind == "constant" and x.is_named)
 
 
 def formulas(obj: Any) -> str:

@@ -218,10 +218,11 @@ class Scope(Forms):
 
 
 def _write_known_extents(terms: Sequence[Term]) -> None:
-    """Numbers in place of arithmetic. This comes last, as slices are recognised by theirs."""
+    """Numbers in place of extents and arithmetic on them. This comes last, as slices are recognised by theirs."""
     for term in terms:
         number = term.value.number if term.value else None
-        if number is not None and number >= 0 and term.weight == Weight.ARITHMETIC and term.name is None:
+        is_computed = term.weight == Weight.ARITHMETIC or term.operation == "size"
+        if number is not None and number >= 0 and is_computed and term.name is None:
             term.operation, term.parts, term.binding, term.weight = "literal", [str(number)], ATOM, Weight.NOTHING
 
 

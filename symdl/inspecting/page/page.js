@@ -201,7 +201,7 @@ function kernelFacts(kernel) {
     ),
     ...section("Your lines", kernel.lines, (n) => lineRow(n, kernel.gradients.includes(n))),
     ...(kernel.buffers.length ? [make("h4", "Buffers"), make("table", kernel.buffers.map(row))] : []),
-    ...code(kernel),
+    ...(kernel.python ? [] : code(kernel)),
   ];
 }
 
@@ -318,8 +318,10 @@ for (const name of ["written", "optimized"]) {
   viewers[name] = new Viewer(byId(name), pick);
   viewers[name].start(operations[0]);
 }
-const facts = [counted(own.length, `${data.language} kernel`), counted(firings(data.rules), "rewrite")];
-if (data.interpreted) facts.push("interpreted: it runs none of these kernels");
+const calls = own.filter((kernel) => kernel.python).length;
+const facts = [counted(own.length - calls, `${data.language} kernel`), counted(firings(data.rules), "rewrite")];
+if (calls) facts.splice(1, 0, counted(calls, "Python call"));
+if (data.interpreted) facts.push(`interpreted: it uses none of these kernels${data.rewritten ? "" : " or rewrites"}`);
 byId("facts").append(...facts.map((fact) => make("span", fact)));
 byId("kernels").append(make("div", kernelsTab()));
 byId("rewrites").append(make("div", rewritesTab()));
