@@ -283,3 +283,9 @@ def test_a_rewrite_spells_out_what_it_uses_twice(data_of):
     rules = data_of(symdl.function([x], T.nnet.softmax(x)))["rules"]
     ((firing,),) = [rule["firings"] for rule in rules if rule["name"] == "softmax_family"]
     assert "..." not in str(firing) and firing["where"][0].startswith("a = exp(x - ")
+
+
+def test_a_rewrite_shows_an_operation_that_did_nothing(data_of):
+    x = T.dvector("x")
+    firings = [y for rule in data_of(symdl.function([x], T.exp(x.copy())))["rules"] for y in rule["firings"]]
+    assert [(y["before"], y["after"]) for y in firings] == [("identity(x)", "x")]

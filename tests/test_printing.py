@@ -300,3 +300,7 @@ def test_known_extents_are_numbers():
 
 def test_an_inner_product_has_a_dot():
     assert r"v \cdot v" in T.dot(v, v)._repr_latex_()
+
+
+def test_an_elementwise_factor_of_a_product_has_brackets():
+    assert lines(T.dot(v * v, m))[-2] == "t1: float64[?] = (v * v) @ m"

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from symdl.graph import Variable, replace
 from symdl.inspecting.listing import formula
+from symdl.inspecting.terms import plain_name, quoted
 
 _NEAR = 40  # variables
 _WIDTH = 110
@@ -55,7 +56,7 @@ def difference(before: Variable, after: Variable) -> Difference:
     parts = {x: x.type(next(letters)) for x, is_open in shown.items() if not is_open}
     where = [f"{letter.name} = {text(x)}" for x, letter in parts.items()]
     sides = []
-    for side in replace([before, after], parts):
+    for side in (lettered := replace([before, after], parts)):
         if "..." in formula(side, _WIDTH):
             repeated = {x: x.type(next(letters)) for x in _repeated(side)}
             for x, letter in repeated.items():
@@ -63,4 +64,6 @@ def difference(before: Variable, after: Variable) -> Difference:
                 where.append(f"{letter.name} = {formula(part, _WIDTH)}")
             (side,) = replace([side], repeated)
         sides.append(formula(side, _WIDTH))
+    if sides[0] == sides[1] and (op := lettered[0].op):  # a formula leaves out what plainly does nothing
+        sides[0] = f"{quoted(plain_name(op.name))}({', '.join(map(text, lettered[0].inputs))})"
     return Difference(sides[0], sides[1], where)

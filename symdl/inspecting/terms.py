@@ -96,7 +96,8 @@ class Maker:
 
     def infix(self, name: str, a: Term, b: Term) -> Term:
         sign, binding = INFIX[name]
-        left = binding + (binding in (COMPARISON, POWER))
+        is_mixed = name == "dot" and a.meant.operation != "dot"  # a * b @ c is easily misread
+        left = binding + (binding in (COMPARISON, POWER) or is_mixed)
         weight = Weight.OPERATION if name == "dot" else Weight.ARITHMETIC
         return self.term(name, [(a, left), f" {sign} ", (b, binding + 1)], binding, weight)
 
