@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from symdl import Variable
@@ -20,27 +19,25 @@ class Attention(Layer):
 
     needs_shape = True
 
+    @brief
     def __init__(
         self, heads: int = 1, causal: bool = False, initializer: Any = "glorot_uniform", **options: Any
     ) -> None:
         self.heads, self.causal, self.initializer = positive(heads, "heads"), causal, initializer
-        self._projections: list[Layer] = []
         super().__init__(**options)
-
-    @property
-    def parts(self) -> Sequence[Layer]:
-        return self._projections
 
     def create(self, shape: Shape) -> Shape:
         self.expect(shape, "time?", "features")
         if shape[1] % self.heads:
             raise refusal(ValueError, f"{self.heads} heads cannot share {shape[1]} features")
+        if self.input_shape is None:
+            self.query, self.key, self.value, self.output = (
+                Dense(shape[1], initializer=self.initializer, name=f"{self.name}.{role}")
+                for role in ("query", "key", "value", "output")
+            )
+        for projection in self.parts:
+            projection.build(shape)
         self.width = shape[1] // self.heads
-        self._projections = [
-            Dense(shape[1], initializer=self.initializer, input_shape=shape, name=f"{self.name}.{role}")
-            for role in ("query", "key", "value", "output")
-        ]
-        self.query, self.key, self.value, self.output = self._projections
         return shape
 
     def _by_head(self, x: Variable) -> Variable:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,29 @@ import safetensors.numpy
 import symdl
 from codegen.cache import write_whole
 from symdl.errors import brief, refusal
+from symdl.nn.layer import Layer
 
-_FORMAT = {"symdl_format": "1"}
+_FORMAT, _VERSION = "symdl_format", "1"
 
 
-def named(variables: Mapping[Any, Any] | Iterable[Any]) -> dict[str, Any]:
-    """Variables by their keys in a file: those of a dict of names, or else their positions and own names."""
-    if isinstance(variables, Mapping) and all(isinstance(key, str) for key in variables):
+def _listed(given: Any) -> list[Any]:
+    if isinstance(given, Layer | Mapping):
+        return list(named(given).values())
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def named(variables: Any) -> dict[str, Any]:
+    """Variables by their keys in a file: a layer's paths, those of a dict of names, or else positions and own names."""
+    if isinstance(variables, Layer):
+        found = variables.state()
+    elif isinstance(variables, Mapping) and all(isinstance(key, str) for key in variables):
         found = dict(variables)
     else:
-        found = {f"{n}.{getattr(x, 'name', None) or ''}".rstrip("."): x for n, x in enumerate(dict.fromkeys(variables))}
+        groups = [variables] if isinstance(variables, symdl.Variable) else variables
+        each = dict.fromkeys(x for group in groups for x in _listed(group))
+        found = {f"{n}.{getattr(x, 'name', None) or ''}".rstrip("."): x for n, x in enumerate(each)}
+    if not found:
+        raise refusal(ValueError, "there are no variables to save or load; is the layer built?")
     for key, x in found.items():
         if type(x) is not symdl.compile.SharedVariable:
             raise refusal(
@@ -31,18 +45,23 @@ def named(variables: Mapping[Any, Any] | Iterable[Any]) -> dict[str, Any]:
 
 
 @brief
-def save(path: Any, variables: Mapping[Any, Any] | Iterable[Any]) -> None:
-    """Writes shared variables, such as the keys of some updates. An older file stays whole until the new one is."""
+def save(path: Any, variables: Any) -> None:
+    """Writes a layer, a dict of names, or a list of layers, updates and variables. An older file stays till then."""
     arrays = {key: x.get_value() for key, x in named(variables).items()}
-    write_whole(Path(path), safetensors.numpy.save(arrays, _FORMAT))
+    write_whole(Path(path), safetensors.numpy.save(arrays, {_FORMAT: _VERSION}))
 
 
 def read(path: Any) -> dict[str, np.ndarray]:
+    data = Path(path).read_bytes()
     try:
-        return safetensors.numpy.load(Path(path).read_bytes())
+        arrays = safetensors.numpy.load(data)
     except (safetensors.SafetensorError, KeyError) as error:
         problem = f"{str(path)!r} is truncated, or is no safetensors file of NumPy's dtypes ({error})"
         raise refusal(ValueError, problem) from None
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    if (version := (header.get("__metadata__") or {}).get(_FORMAT, _VERSION)) != _VERSION:
+        raise refusal(ValueError, f"{str(path)!r} has format {version!r}, and this symdl reads only {_VERSION!r}")
+    return arrays
 
 
 def restore(path: Any, arrays: Mapping[str, np.ndarray], variables: Mapping[str, Any]) -> None:
@@ -61,6 +80,6 @@ def restore(path: Any, arrays: Mapping[str, np.ndarray], variables: Mapping[str,
 
 
 @brief
-def load(path: Any, variables: Mapping[Any, Any] | Iterable[Any]) -> None:
+def load(path: Any, variables: Any) -> None:
     """The file must hold just these variables, with their shapes and dtypes. Otherwise none of them changes."""
     restore(path, read(path), named(variables))

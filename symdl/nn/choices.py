@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from symdl import Variable
 from symdl.errors import nearest, refusal
 
 
@@ -19,21 +21,27 @@ def chosen(given: Any, table: Mapping[str, Any], what: str) -> Callable[..., Any
     return table[str(given).lower()]
 
 
-def positive(given: Any, what: str) -> int:
-    if not isinstance(given, numbers.Integral) or int(given) < 1:
-        raise refusal(ValueError, f"{what} must be a positive whole number, not {given!r}")
+def positive(given: Any, what: str, least: int = 1) -> int:
+    if not isinstance(given, numbers.Integral) or int(given) < least:
+        raise refusal(ValueError, f"{what} must be a whole number of at least {least}, not {given!r}")
     return int(given)
 
 
-def pair(given: Any, what: str) -> tuple[int, int]:
+def pair(given: Any, what: str, least: int = 1) -> tuple[int, int]:
     both = tuple(given) if isinstance(given, tuple | list) else (given, given)
     if len(both) != 2:
         raise refusal(ValueError, f"{what} must be one number or two, not {given!r}")
-    return positive(both[0], what), positive(both[1], what)
+    return positive(both[0], what, least), positive(both[1], what, least)
+
+
+def amount(given: Any, what: str, below: float = math.inf) -> Any:
+    """A number that is not negative, or a symbolic one, which is taken on trust."""
+    if isinstance(given, Variable):
+        return given
+    if not isinstance(given, numbers.Real) or not 0 <= float(given) < below:
+        raise refusal(ValueError, f"{what} must be at least 0 and less than {below}, not {given!r}")
+    return float(given)
 
 
 def fraction(given: Any, what: str) -> Any:
-    """A symbolic one is taken on trust."""
-    if isinstance(given, numbers.Real) and not 0 <= float(given) < 1:
-        raise refusal(ValueError, f"{what} must be at least 0 and less than 1, not {given!r}")
-    return float(given) if isinstance(given, numbers.Real) else given
+    return amount(given, what, 1)

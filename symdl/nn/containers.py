@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,24 +12,23 @@ from symdl.nn.layer import Context, Layer, Shape
 
 
 class Chain(Layer):
+    """Layers in a row."""
+
     takes_floats = False
 
+    @brief
     def __init__(self, layers: Iterable[Layer] = (), input_shape: Any = None, name: str | None = None) -> None:
         self.layers: list[Layer] = []
         super().__init__(input_shape, name)
         for layer in layers:
             self.add(layer)
 
-    @property
-    def parts(self) -> Sequence[Layer]:
-        return self.layers
-
     @brief
     def add(self, layer: Layer) -> None:
         if not isinstance(layer, Layer):
             raise refusal(TypeError, f"{layer!r} is not a layer; a function becomes one in Activation")
         if not self.layers and self.input_shape is None and layer.input_shape is not None:
-            self.input_shape = self.output_shape = layer.input_shape
+            self.build(layer.input_shape)
         if self.input_shape is not None:
             self.output_shape = layer.build(self.output_shape).output_shape
         self.layers.append(layer)
@@ -54,13 +53,10 @@ class Chain(Layer):
 class Residual(Layer):
     """The sum of some layers' output and their input, which passes through a `shortcut` if the shapes differ."""
 
-    def __init__(self, layers: Any, shortcut: Any = (), input_shape: Any = None, name: str | None = None) -> None:
-        self.main, self.shortcut = (Chain([x] if isinstance(x, Layer) else x) for x in (layers, shortcut))
+    @brief
+    def __init__(self, layers: Any, shortcut: Any = None, input_shape: Any = None, name: str | None = None) -> None:
+        self.main, self.shortcut = (Chain([x] if isinstance(x, Layer) else x or ()) for x in (layers, shortcut))
         super().__init__(self.main.input_shape if input_shape is None else input_shape, name)
-
-    @property
-    def parts(self) -> Sequence[Layer]:
-        return self.main, self.shortcut
 
     def create(self, shape: Shape) -> Shape:
         main, short = (part.build(shape).output_shape for part in self.parts)

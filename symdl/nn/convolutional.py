@@ -6,7 +6,7 @@ from typing import Any
 
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import refusal
+from symdl.errors import brief, refusal
 from symdl.nn.choices import pair, positive
 from symdl.nn.layer import Context, Layer, Shape
 from symdl.nn.plain import Affine
@@ -24,6 +24,7 @@ def _places(layer: Layer, shape: Shape, spans: Shape, strides: Shape, borders: A
 class Conv2D(Affine):
     """Correlates, as other libraries do. `padding` is 'valid', 'same', 'full' or a number of cells on each side."""
 
+    @brief
     def __init__(
         self,
         filters: int,
@@ -42,11 +43,9 @@ class Conv2D(Affine):
         self.dilation = pair(dilation, "dilation")
         self.spans = tuple((size - 1) * step + 1 for size, step in zip(self.size, self.dilation))
         named = {"valid": (0, 0), "same": [(n - 1) / 2 for n in self.spans], "full": [n - 1 for n in self.spans]}
-        cells = (
-            named.get(padding) if isinstance(padding, str) else (padding,) * 2 if isinstance(padding, int) else padding
-        )
-        if not cells or len(cells) != 2 or min(cells) < 0:
+        if isinstance(padding, str) and padding not in named:
             raise refusal(ValueError, f"padding must be 'valid', 'same', 'full' or numbers of cells, not {padding!r}")
+        cells: Any = named[padding] if isinstance(padding, str) else pair(padding, "padding", 0)
         self.borders = tuple((int(n), int(n + 0.5)) for n in cells)
         super().__init__(activation, use_bias, initializer, **options)
 
@@ -69,11 +68,12 @@ class Conv2D(Affine):
         return self.finish(T.nnet.conv2d(x, self.weight, border_mode=self.borders, filter_flip=False, **geometry), 2)
 
 
-class MaxPooling2D(Layer):
+class _Pooling(Layer):
     """Windows that do not fit are left out. The strides are the window's size unless they are given."""
 
-    mode = "max"
+    mode: str
 
+    @brief
     def __init__(self, pool_size: Any = 2, strides: Any = None, **options: Any) -> None:
         self.size = pair(pool_size, "pool_size")
         self.strides = self.size if strides is None else pair(strides, "strides")
@@ -87,7 +87,11 @@ class MaxPooling2D(Layer):
         return pool_2d(x, self.size, ignore_border=True, stride=self.strides, mode=self.mode)
 
 
-class AveragePooling2D(MaxPooling2D):
+class MaxPooling2D(_Pooling):
+    mode = "max"
+
+
+class AveragePooling2D(_Pooling):
     mode = "average_inc_pad"
 
 

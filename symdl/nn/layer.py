@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -24,31 +23,33 @@ class Context:
     """What a layer may need to know beside its input.
 
     `mask` is (batch, time), and false at padding. If other processes have the rest of the batch, `share` is where
-    this part starts and how long the whole is. `draws` numbers the random draws, so that no two are alike.
+    this part starts and how long the whole is. `draws` numbers the random draws, or else each layer numbers its own.
+    `moving` has the running statistics that earlier layers have updated.
     """
 
     training: bool = False
     mask: Variable | None = None
     share: tuple[Variable, Variable] | None = None
-    draws: Iterator[int] = field(default_factory=itertools.count)
-
-
-_LOOSE_DRAWS = itertools.count()
+    draws: Iterator[int] | None = None
+    moving: dict[Variable, Any] = field(default_factory=dict)
 
 
 class Layer:
     """Subclasses give `forward`, and `create` if they have weights or change the shape.
 
     A layer is built, which makes its weights, once it is given an `input_shape` or joins a model that has one.
+    It is built again for each other shape that it is used with, and keeps the weights that it has.
     """
 
     takes_floats = True  # so that other inputs are converted
     needs_shape = False  # whether it cannot be used before it is built
 
+    @brief
     def __init__(self, input_shape: Sequence[Any] | None = None, name: str | None = None) -> None:
         self.name = name or type(self).__name__.lower()
         self.input_shape: Shape | None = None
         self.output_shape: Shape = ()
+        self._ranks: set[int] = set()
         self._own: dict[str, tuple[Any, bool]] = {}
         if input_shape is not None:
             self.build(input_shape)
@@ -66,17 +67,22 @@ class Layer:
 
     @property
     def parts(self) -> Sequence[Layer]:
-        return ()
+        """The layers among its attributes, and in lists among them."""
+        groups = (value if isinstance(value, list | tuple) else [value] for value in vars(self).values())
+        return [part for group in groups for part in group if isinstance(part, Layer)]
 
     @brief
     def build(self, input_shape: Sequence[Any]) -> Self:
-        """A layer that is used again keeps its weights."""
         given = input_shape if isinstance(input_shape, tuple | list) else [input_shape]
         shape = tuple(None if n is None else positive(n, "each extent of input_shape") for n in given)
-        if self.input_shape is None or not self.state():
-            self.output_shape, self.input_shape = self.create(shape), shape
-        elif shape != self.input_shape:
-            raise refusal(ValueError, f"{self.name} has weights for inputs of shape {self.input_shape}, not {shape}")
+        if shape != self.input_shape:
+            before, output_shape = self.state(), tuple(self.create(shape))
+            if self.input_shape is not None and any(self.state().get(path) is not x for path, x in before.items()):
+                raise refusal(
+                    ValueError, f"{self.name} has weights for inputs of shape {self.input_shape}, not {shape}"
+                )
+            self.input_shape, self.output_shape = shape, output_shape
+        self._ranks.add(1 + len(shape))
         return self
 
     def require_weights(self) -> None:
@@ -93,6 +99,10 @@ class Layer:
 
     def add_weight(self, name: str, shape: Sequence[int], initializer: Any, trainable: bool = True) -> Any:
         """`initializer` is a name, a function of the shape, a number or an array."""
+        if name in self._own:
+            if (found := self._own[name][0].get_value().shape) != tuple(shape):
+                raise refusal(ValueError, f"{self.name}.{name} has shape {found}, but this use needs {tuple(shape)}")
+            return self._own[name][0]
         is_value = isinstance(initializer, np.ndarray | int | float | np.number | list)
         value = np.asarray(initializer if is_value else chosen(initializer, initializers.BY_NAME, "initializer")(shape))
         if value.ndim and value.shape != tuple(shape):
@@ -111,19 +121,23 @@ class Layer:
 
     def state(self) -> dict[str, Any]:
         """All its shared variables by their paths: parameters, running statistics and random keys."""
-        return {path: x for x, path in reversed({x: path for path, x, _ in reversed([*self._walk()])}.items())}
+        paths: dict[Any, str] = {}
+        for path, x, _ in self._walk():
+            paths.setdefault(x, path)
+        return {path: x for x, path in paths.items()}
 
     @property
     def parameters(self) -> list[Any]:
         """The shared variables to train."""
         return list(dict.fromkeys(x for _, x, trainable in self._walk() if trainable))
 
+    @brief
     def apply(self, x: Any, context: Context) -> Variable:
         """`forward`, on an input that has been checked and converted."""
         x = T.as_tensor_variable(x)
         if self.needs_shape:
             self.require_weights()
-        if self.input_shape is not None and x.ndim != 1 + len(self.input_shape):
+        if self.input_shape is not None and x.ndim not in self._ranks:
             wanted = f"a batch of examples of shape {self.input_shape}, so {1 + len(self.input_shape)} axes"
             raise refusal(TypeError, f"{self.name} takes {wanted}, but {x} has {x.ndim}")
         weights = [w.dtype for w, _ in self._own.values() if w.dtype.startswith("float")]
@@ -133,7 +147,13 @@ class Layer:
     @brief
     def __call__(self, x: Any, training: bool = False, mask: Any = None) -> Variable:
         """The outputs for a batch. Dropout and batch statistics apply only in `training`."""
-        return self.apply(x, Context(training, as_mask(mask), draws=_LOOSE_DRAWS))
+        return self.apply(x, Context(training, as_mask(mask)))
+
+
+def as_index(numbers: Variable, count: Variable) -> Variable:
+    """A negative number goes out of range, and so is an error. As it is, it would count from the end."""
+    index = T.cast(numbers, "int64")
+    return T.switch(index < 0, index - count, index)
 
 
 def as_mask(given: Any) -> Variable | None:

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from symdl import Variable
 from symdl import tensor as T
 from symdl.errors import brief, refusal
+from symdl.nn.layer import as_index, as_mask
+
+_NEVER = -1e30
 
 
 def _alike(predictions: Any, targets: Any) -> tuple[Variable, Variable]:
@@ -32,25 +37,39 @@ def binary_cross_entropy(probabilities: Any, targets: Any) -> Variable:
 
 
 @brief
-def cross_entropy(probabilities: Any, targets: Any) -> Variable:
-    """For integer labels or distributions. After a softmax it is computed from the logits, and so stays finite."""
+def cross_entropy(probabilities: Any, targets: Any, mask: Any = None) -> Variable:
+    """For integer labels or distributions. After a softmax it is computed from the logits, and so stays finite.
+
+    Where the `mask` is false, a label may be any number, and the value means nothing.
+    """
     p, t = T.as_tensor_variable(probabilities), T.as_tensor_variable(targets)
-    return T.nnet.categorical_crossentropy(*(_alike(p, t) if t.ndim == p.ndim else (p, t)))
+    if t.ndim == p.ndim:
+        p, t = _alike(p, t)
+    elif not t.dtype.startswith("float"):
+        t = as_index(T.switch(mask, t, 0) if mask is not None and np.ndim(mask) == t.ndim else t, p.shape[-1])
+    return T.nnet.categorical_crossentropy(p, t)
 
 
 @brief
-def logit_cross_entropy(logits: Any, targets: Any) -> Variable:
-    return cross_entropy(T.nnet.softmax(logits, axis=-1), targets)
+def logit_cross_entropy(logits: Any, targets: Any, mask: Any = None) -> Variable:
+    return cross_entropy(T.nnet.softmax(logits, axis=-1), targets, mask)
 
 
 @brief
 def ctc(logits: Any, labels: Any, mask: Any = None) -> Variable:
     """For (batch, time, symbol) logits, of which symbol 0 is the blank. Labels below 1 are padding.
 
-    The `mask` is true for each sequence's first steps, up to its length.
+    A step at which the `mask` is false is a blank for certain, so padding may lie at either end.
     """
-    logits, labels = T.as_tensor_variable(logits), T.as_tensor_variable(labels)
-    lengths = T.alloc(logits.shape[1], logits.shape[0]) if mask is None else T.cast(mask, "bool").sum(axis=1)
+    logits, labels, mask = T.as_tensor_variable(logits), T.as_tensor_variable(labels), as_mask(mask)
+    if logits.ndim != 3:
+        raise refusal(
+            TypeError, f"ctc takes logits of shape (batch, time, symbol), but {logits} has {logits.ndim} axes"
+        )
+    if mask is not None:
+        blank = T.cast(T.switch(T.arange(logits.shape[2]) > 0, _NEVER, 0), logits.dtype)
+        logits = T.switch(mask[:, :, None], logits, blank)
+    lengths = T.alloc(logits.shape[1], logits.shape[0])
     return T.nnet.ctc.ctc(logits.swapaxes(0, 1), T.switch(labels > 0, T.cast(labels, "int64"), -1), lengths)
 
 
@@ -58,9 +77,14 @@ def ctc(logits: Any, labels: Any, mask: Any = None) -> Variable:
 def accuracy(predictions: Any, targets: Any) -> Variable:
     """Whether the likeliest class is the target. A single column is the probability of class 1."""
     p, t = T.as_tensor_variable(predictions), T.as_tensor_variable(targets)
-    is_binary, is_whole = T.eq(p.shape[-1], 1), t.ndim == p.ndim
-    labels = T.switch(is_binary, t[..., 0] > 0.5, t.argmax(axis=-1)) if is_whole else t
-    return T.cast(T.eq(T.switch(is_binary, p[..., 0] > 0.5, p.argmax(axis=-1)), labels), p.dtype)
+
+    def likeliest(scores: Variable) -> Variable:
+        return T.switch(T.eq(scores.shape[-1], 1), scores[..., 0] > 0.5, scores.argmax(axis=-1))
+
+    if t.ndim == p.ndim - 1:
+        return T.cast(T.eq(likeliest(p), t), p.dtype)
+    p, t = _alike(p, t)
+    return T.cast(T.eq(likeliest(p), likeliest(T.specify_shape(t, p.shape))), p.dtype)
 
 
 @brief
@@ -72,8 +96,8 @@ def binary_accuracy(probabilities: Any, targets: Any) -> Variable:
 
 BY_NAME = {
     **{f.__name__: f for f in (quadratic, binary_cross_entropy, cross_entropy, logit_cross_entropy, ctc)},
-    **{f.__name__: f for f in (accuracy, binary_accuracy)},
     **dict.fromkeys(("mse", "mean_squared_error"), quadratic),  # Keras's names
     **dict.fromkeys(("categorical_crossentropy", "sparse_categorical_crossentropy"), cross_entropy),
     "binary_crossentropy": binary_cross_entropy,
 }
+METRICS = BY_NAME | {"accuracy": accuracy, "binary_accuracy": binary_accuracy}

@@ -7,26 +7,24 @@ from typing import Any
 import symdl
 from symdl import Variable
 from symdl import tensor as T
-from symdl.nn.choices import fraction
-from symdl.nn.layer import Context, Layer, Shape
-from symdl.nn.plain import along, feature_axis
+from symdl.errors import brief
+from symdl.nn.choices import amount, fraction
+from symdl.nn.layer import Context, Shape
+from symdl.nn.plain import PerFeature
 
 
-class _Normalization(Layer):
-    needs_shape = True
-
+class _Normalization(PerFeature):
+    @brief
     def __init__(self, axis: int | None = None, epsilon: float = 1e-5, **options: Any) -> None:
-        self._given_axis, self.epsilon = axis, float(epsilon)
-        super().__init__(**options)
+        self.epsilon = amount(epsilon, "epsilon")
+        super().__init__(axis, **options)
 
     def create(self, shape: Shape) -> Shape:
-        self.axis = feature_axis(self, self._given_axis, shape)
-        self.scale = self.add_weight("scale", [shape[self.axis - 1]], 1)
-        self.shift = self.add_weight("shift", [shape[self.axis - 1]], 0)
+        self.scale, self.shift = self.add_vector("scale", shape, 1), self.add_vector("shift", shape, 0)
         return shape
 
     def _scaled(self, centred: Variable, variance: Variable, scale: Variable) -> Variable:
-        scale, shift = (along(vector, self.axis, centred.ndim) for vector in (scale, self.shift))
+        scale, shift = self.along(scale, centred), self.along(self.shift, centred)
         return centred * (1 / T.sqrt(variance + self.epsilon)) * scale + shift
 
 
@@ -34,8 +32,9 @@ class LayerNormalization(_Normalization):
     """Over the features of each example, and of each step or pixel."""
 
     def forward(self, x: Variable, context: Context) -> Variable:
-        centred = x - x.mean(self.axis, keepdims=True)
-        return self._scaled(centred, T.sqr(centred).mean(self.axis, keepdims=True), self.scale)
+        axis = self.axis_in(x.ndim)
+        centred = x - x.mean(axis, keepdims=True)
+        return self._scaled(centred, T.sqr(centred).mean(axis, keepdims=True), self.scale)
 
 
 class BatchNormalization(_Normalization):
@@ -44,27 +43,28 @@ class BatchNormalization(_Normalization):
     Any function that uses its training output moves those, by the share `1 - momentum`, as a default update.
     """
 
+    @brief
     def __init__(self, axis: int | None = None, momentum: float = 0.9, epsilon: float = 1e-5, **options: Any) -> None:
         self.momentum = fraction(momentum, "momentum")
         super().__init__(axis, epsilon, **options)
 
     def create(self, shape: Shape) -> Shape:
         super().create(shape)
-        self.mean = self.add_weight("mean", [shape[self.axis - 1]], 0, trainable=False)
-        self.variance = self.add_weight("variance", [shape[self.axis - 1]], 1, trainable=False)
+        self.mean = self.add_vector("mean", shape, 0, trainable=False)
+        self.variance = self.add_vector("variance", shape, 1, trainable=False)
         return shape
 
-    def _moving(self, running: Any, seen: Variable, carrier: Variable) -> Variable:
+    def _moving(self, running: Any, seen: Variable, counts: Variable, carrier: Variable, context: Context) -> Variable:
         """`carrier`, tied by its shape to a second name for `running`, which alone has the update."""
-        twin = running.clone()
-        twin.default_update = running + (1 - self.momentum) * (seen - running)
+        twin = context.moving.setdefault(running, running.clone())
+        old = getattr(twin, "default_update", twin)
+        twin.default_update = T.switch(counts, old + (1 - self.momentum) * (seen - old), old)
         return carrier.reshape(twin.shape)
 
     def forward(self, x: Variable, context: Context) -> Variable:
         if not context.training:
-            mean, variance = (along(vector, self.axis, x.ndim) for vector in (self.mean, self.variance))
-            return self._scaled(x - mean, variance, self.scale)
-        others = [axis for axis in range(x.ndim) if axis != self.axis]
+            return self._scaled(x - self.along(self.mean, x), self.along(self.variance, x), self.scale)
+        others = [axis for axis in range(x.ndim) if axis != self.axis_in(x.ndim)]
 
         def total(terms: Variable) -> Variable:
             if context.mask is not None:
@@ -74,8 +74,8 @@ class BatchNormalization(_Normalization):
         is_plain = context.mask is None and not context.share
         count = T.cast(T.prod([x.shape[axis] for axis in others]), x.dtype) if is_plain else total(T.ones_like(x))
         mean = total(x) / T.maximum(count, 1)
-        centred = x - along(mean, self.axis, x.ndim)
+        centred = x - self.along(mean, x)
         squares = total(T.sqr(centred))
-        unbiased = T.switch(count > 1, squares / (count - 1), self.variance)
-        scale = self._moving(self.variance, unbiased, self._moving(self.mean, mean, self.scale))
-        return self._scaled(centred, along(squares / T.maximum(count, 1), self.axis, x.ndim), scale)
+        scale = self._moving(self.mean, mean, count > 0, self.scale, context)
+        scale = self._moving(self.variance, squares / T.maximum(count - 1, 1), count > 1, scale, context)
+        return self._scaled(centred, self.along(squares / T.maximum(count, 1), x), scale)

@@ -16,8 +16,8 @@ import numpy as np
 import symdl
 from symdl import OrderedUpdates, Variable
 from symdl import tensor as T
-from symdl.errors import brief, refusal
-from symdl.nn.choices import fraction
+from symdl.errors import brief, nearest, refusal
+from symdl.nn.choices import amount, fraction
 
 
 class _Step:
@@ -29,21 +29,29 @@ class _Step:
         weight_decay: Any = 0,
         clip_norm: Any = None,
         clip_value: Any = None,
+        **unknown: Any,
     ) -> None:
-        self.parameters, self.updates = list(parameters), OrderedUpdates()
-        if not self.parameters or not all(isinstance(p, symdl.compile.SharedVariable) for p in self.parameters):
+        for name in unknown:
+            closest = nearest(name, ["learning_rate", "weight_decay", "clip_norm", "clip_value"])
+            raise refusal(TypeError, f"this optimizer has no option {name!r}; of those that all have, try {closest!r}")
+        given, self.updates = list(parameters), OrderedUpdates()
+        if not given or not all(isinstance(p, symdl.compile.SharedVariable) for p in given):
             raise refusal(TypeError, "the parameters must be one or more shared variables; is the layer built?")
-        gradients = list(loss) if isinstance(loss, list | tuple) else T.grad(loss, self.parameters)
-        if len(gradients) != len(self.parameters):
-            raise refusal(ValueError, f"there are {len(gradients)} gradients for {len(self.parameters)} parameters")
+        gradients = list(loss) if isinstance(loss, list | tuple) else T.grad(loss, given)
+        if len(gradients) != len(given):
+            raise refusal(ValueError, f"there are {len(gradients)} gradients for {len(given)} parameters")
+        pairs = dict(zip(given, gradients))  # a parameter that is listed twice counts once
+        self.parameters, gradients = list(pairs), [T.cast(g, p.dtype) for p, g in pairs.items()]
         if clip_norm is not None:
-            length = T.sqrt(sum(T.sqr(g).sum() for g in gradients))
-            gradients = [g * T.cast(clip_norm / T.maximum(length, clip_norm), g.dtype) for g in gradients]
+            length, limit = T.sqrt(sum(T.sqr(g).sum() for g in gradients)), amount(clip_norm, "clip_norm")
+            gradients = [g * _like(g, T.switch(length > limit, limit / length, 1)) for g in gradients]
         if clip_value is not None:
-            gradients = [T.clip(g, -clip_value, clip_value) for g in gradients]
-        if isinstance(weight_decay, Variable) or weight_decay:
+            limit = amount(clip_value, "clip_value")
+            gradients = [T.clip(g, -_like(g, limit), _like(g, limit)) for g in gradients]
+        if _is_given(weight_decay, "weight_decay"):
             gradients = [g + _like(p, weight_decay) * p for p, g in zip(self.parameters, gradients)]
-        self.gradients, self.rate = gradients, learning_rate(self.taken) if callable(learning_rate) else learning_rate
+        self.gradients = gradients
+        self.rate = learning_rate(self.taken) if callable(learning_rate) else amount(learning_rate, "learning_rate")
 
     @cached_property
     def taken(self) -> Variable:
@@ -57,10 +65,14 @@ class _Step:
         return ((p, g, _like(p, self.rate)) for p, g in zip(self.parameters, self.gradients))
 
     def decayed(self, p: Any, role: str, keep: Any, more: Variable) -> Variable:
-        """The new value of some state for a parameter, which starts at zero."""
+        """The new value of some state for a parameter, which starts at zero. Each optimizer has roles of its own."""
         old = symdl.shared(np.zeros_like(p.get_value()), f"{p.name}.{role}", broadcastable=p.broadcastable)
         self.updates[old] = _like(p, keep) * old + more
         return self.updates[old]
+
+
+def _is_given(decay: Any, what: str) -> bool:
+    return isinstance(amount(decay, what), Variable) or decay > 0
 
 
 def _like(p: Variable, number: Any) -> Variable:
@@ -86,7 +98,7 @@ def nesterov(
     loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, momentum: Any = 0.9, **options: Any
 ) -> OrderedUpdates:
     step, keep = _Step(loss, parameters, learning_rate, **options), fraction(momentum, "momentum")
-    moved = {p: p - rate * (g + _like(p, keep) * step.decayed(p, "velocity", keep, g)) for p, g, rate in step}
+    moved = {p: p - rate * (g + _like(p, keep) * step.decayed(p, "impetus", keep, g)) for p, g, rate in step}
     return moved + step.updates
 
 
@@ -95,7 +107,7 @@ def adagrad(
     loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, epsilon: float = 1e-10, **options: Any
 ) -> OrderedUpdates:
     step = _Step(loss, parameters, learning_rate, **options)
-    moved = {p: p - rate * g / (T.sqrt(step.decayed(p, "squares", 1, T.sqr(g))) + epsilon) for p, g, rate in step}
+    moved = {p: p - rate * g / (T.sqrt(step.decayed(p, "total", 1, T.sqr(g))) + epsilon) for p, g, rate in step}
     return moved + step.updates
 
 
@@ -110,7 +122,7 @@ def rmsprop(
 ) -> OrderedUpdates:
     step, rho, moved = _Step(loss, parameters, learning_rate, **options), fraction(rho, "rho"), {}
     for p, g, rate in step:
-        squares = step.decayed(p, "squares", rho, _like(p, 1 - rho) * T.sqr(g))
+        squares = step.decayed(p, "power", rho, _like(p, 1 - rho) * T.sqr(g))
         moved[p] = p - rate * g / (T.sqrt(squares) + epsilon)
     return moved + step.updates
 
@@ -134,11 +146,7 @@ def adam(
     for p, g, rate in step:
         mean = step.decayed(p, "mean", beta1, _like(p, 1 - beta1) * g)
         squares = step.decayed(p, "squares", beta2, _like(p, 1 - beta2) * T.sqr(g))
-        kept = (
-            p * (1 - rate * _like(p, decoupled_decay))
-            if isinstance(decoupled_decay, Variable) or decoupled_decay
-            else p
-        )
+        kept = p * (1 - rate * _like(p, decoupled_decay)) if _is_given(decoupled_decay, "decoupled_decay") else p
         moved[p] = kept - _like(p, step.rate * second / first) * mean / (T.sqrt(squares) + _like(p, epsilon * second))
     return moved + step.updates
 

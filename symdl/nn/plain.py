@@ -9,10 +9,10 @@ from typing import Any
 import symdl
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import refusal
+from symdl.errors import brief, refusal
 from symdl.nn import activations, initializers
 from symdl.nn.choices import chosen, fraction, positive
-from symdl.nn.layer import Context, Layer, Shape
+from symdl.nn.layer import Context, Layer, Shape, as_index
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
 
 _KEY_SPACING = 1 << 40  # a key grows by one each call
@@ -21,6 +21,7 @@ _KEY_SPACING = 1 << 40  # a key grows by one each call
 class Activation(Layer):
     """Any function that keeps the shape."""
 
+    @brief
     def __init__(self, activation: Any, **options: Any) -> None:
         self.activation = chosen(activation, activations.BY_NAME, "activation")
         super().__init__(**options)
@@ -34,6 +35,7 @@ class Affine(Layer):
 
     needs_shape = True
 
+    @brief
     def __init__(self, activation: Any, use_bias: bool, initializer: Any, **options: Any) -> None:
         self.activation = chosen(activation, activations.BY_NAME, "activation")
         self.use_bias, self.initializer = use_bias, initializer
@@ -50,6 +52,7 @@ class Affine(Layer):
 class Dense(Affine):
     """Works on the last axis. Its `weight` is (inputs, units)."""
 
+    @brief
     def __init__(
         self,
         units: int,
@@ -73,6 +76,7 @@ class Dense(Affine):
 class Maxout(Dense):
     """Each unit is the largest of several linear `pieces`."""
 
+    @brief
     def __init__(self, units: int, pieces: int = 2, **options: Any) -> None:
         self.pieces = positive(pieces, "pieces")
         super().__init__(positive(units, "units") * self.pieces, **options)
@@ -84,36 +88,45 @@ class Maxout(Dense):
         return activations.maxout(super().forward(x, context), self.pieces)
 
 
-def along(vector: Variable, axis: int, ndim: int) -> Variable:
-    """A vector that lies along one axis of a tensor."""
-    return vector.dimshuffle([0 if n == axis % ndim else "x" for n in range(ndim)])
-
-
-def feature_axis(layer: Layer, axis: int | None, shape: Shape) -> int:
-    """An axis of a batch, with a known extent. By default that of the channels for images, and otherwise the last."""
-    rank = len(shape) + 1
-    found = (1 if rank >= 4 else -1) if axis is None else axis
-    if not -rank < found < rank or not found % rank or shape[found % rank - 1] is None:
-        raise refusal(ValueError, f"{layer.name} cannot have features on axis {found} of a batch of shape {shape}")
-    return found % rank
-
-
-class PReLU(Layer):
-    """A leaky ReLU that learns a slope for each feature."""
+class PerFeature(Layer):
+    """Has weights for each place along an `axis` of the batch: by default the channels of images, or else the last."""
 
     needs_shape = True
 
-    def __init__(self, initializer: Any = 0.25, axis: int | None = None, **options: Any) -> None:
-        self.initializer, self._given_axis = initializer, axis
+    @brief
+    def __init__(self, axis: int | None, **options: Any) -> None:
+        self.axis = axis
         super().__init__(**options)
 
+    def axis_in(self, ndim: int) -> int:
+        return ((1 if ndim >= 4 else -1) if self.axis is None else self.axis) % ndim
+
+    def add_vector(self, name: str, shape: Shape, initializer: Any, trainable: bool = True) -> Any:
+        axis = self.axis_in(1 + len(shape))
+        if abs(self.axis or 0) > len(shape) or not axis or shape[axis - 1] is None:
+            problem = f"cannot have features on axis {self.axis or axis} of a batch of examples of shape {shape}"
+            raise refusal(ValueError, f"{self.name} {problem}")
+        return self.add_weight(name, [shape[axis - 1]], initializer, trainable)
+
+    def along(self, vector: Variable, x: Variable) -> Variable:
+        """The vector, laid along the features of `x`."""
+        return vector.dimshuffle([0 if n == self.axis_in(x.ndim) else "x" for n in range(x.ndim)])
+
+
+class PReLU(PerFeature):
+    """A leaky ReLU that learns a slope for each feature."""
+
+    @brief
+    def __init__(self, initializer: Any = 0.25, axis: int | None = None, **options: Any) -> None:
+        self.initializer = initializer
+        super().__init__(axis, **options)
+
     def create(self, shape: Shape) -> Shape:
-        self.axis = feature_axis(self, self._given_axis, shape)
-        self.slope = self.add_weight("slope", [shape[self.axis - 1]], self.initializer)
+        self.slope = self.add_vector("slope", shape, self.initializer)
         return shape
 
     def forward(self, x: Variable, context: Context) -> Variable:
-        return activations.leaky_relu(x, along(self.slope, self.axis, x.ndim))
+        return activations.leaky_relu(x, self.along(self.slope, x))
 
 
 class Flatten(Layer):
@@ -132,6 +145,7 @@ class Flatten(Layer):
 class Reshape(Flatten):
     """Gives each example a new shape."""
 
+    @brief
     def __init__(self, shape: Sequence[int], **options: Any) -> None:
         self.shape = tuple(positive(n, "each extent of the shape") for n in shape)
         super().__init__(**options)
@@ -148,8 +162,9 @@ class Reshape(Flatten):
 class Dropout(Layer):
     """In training, sets a share of the elements to zero, and scales up the others."""
 
+    @brief
     def __init__(self, rate: Any, **options: Any) -> None:
-        self.rate, self._count = fraction(rate, "the rate of dropout"), T.lscalar()
+        self.rate, self._count, self._draws = fraction(rate, "the rate of dropout"), T.lscalar(), 0
         super().__init__(**options)
         stream = MRG_RandomStreams(int(initializers.generator.integers(1, 2**31)))
         self._noise = stream.uniform((self._count,), dtype="float32")
@@ -161,7 +176,10 @@ class Dropout(Layer):
         # A process that has a part of a batch takes its part of the whole batch's noise, which costs nothing more.
         start, rows = context.share or (0, x.shape[0])
         shape = [rows, *(x.shape[axis] for axis in range(1, x.ndim))]
-        key = self.key + T.constant(next(context.draws) * _KEY_SPACING % 2**64, dtype="uint64")
+        if context.draws is None:
+            self._draws += 1
+        draw = self._draws if context.draws is None else next(context.draws)
+        key = self.key + T.constant(draw * _KEY_SPACING % 2**64, dtype="uint64")
         noise = symdl.clone(self._noise, {self._count: math.prod(shape), self.key: key}).reshape(shape)
         kept = (noise[start : start + x.shape[0]] if context.share else noise) >= self.rate
         return T.switch(kept, T.cast(x * (1 / (1 - self.rate)), x.dtype), 0)
@@ -172,6 +190,7 @@ class Embedding(Layer):
 
     takes_floats = False
 
+    @brief
     def __init__(
         self, count: int, units: int, mask_zero: bool = False, initializer: Any = "uniform", **options: Any
     ) -> None:
@@ -183,7 +202,9 @@ class Embedding(Layer):
         return (*shape, self.units)
 
     def forward(self, x: Variable, context: Context) -> Variable:
-        return self.weight[x]
+        if x.dtype.startswith("float"):
+            raise refusal(TypeError, f"{self.name} takes whole numbers, not {x.dtype}")
+        return self.weight[as_index(x, self.weight.shape[0])]
 
     def mask_after(self, x: Variable, mask: Variable | None) -> Variable | None:
         return T.neq(x, 0) if self.mask_zero else mask
@@ -192,6 +213,7 @@ class Embedding(Layer):
 class Masking(Layer):
     """Has later layers skip the steps at which all features equal `value`."""
 
+    @brief
     def __init__(self, value: float = 0.0, **options: Any) -> None:
         self.value = value
         super().__init__(**options)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ class Recurrent(Layer):
     needs_shape = True
     gates = states = 1
 
+    @brief
     def __init__(
         self,
         units: int,
@@ -40,13 +40,15 @@ class Recurrent(Layer):
 
     def create(self, shape: Shape) -> Shape:
         self.expect(shape, "time?", "features")
-        width, recurrent = self.gates * self.units, self.recurrent_initializer
-        if recurrent is None:
-            recurrent = np.hstack([initializers.orthogonal([self.units] * 2) for _ in range(self.gates)])
+        width = self.gates * self.units
+        recurrent = self._orthogonal_gates if self.recurrent_initializer is None else self.recurrent_initializer
         self.weight = self.add_weight("weight", (shape[1], width), self.initializer)
         self.recurrent_weight = self.add_weight("recurrent_weight", (self.units, width), recurrent)
         self.bias = self.add_weight("bias", [width], self._first_bias())
         return (shape[0], self.units) if self.return_sequences else (self.units,)
+
+    def _orthogonal_gates(self, shape: Shape) -> np.ndarray:
+        return np.hstack([initializers.orthogonal([self.units] * 2) for _ in range(self.gates)])
 
     def _first_bias(self) -> Any:
         return 0
@@ -61,6 +63,7 @@ class Recurrent(Layer):
     @brief
     def step(self, x: Variable, *states: Variable) -> list[Variable]:
         """The states after one step on (batch, features)."""
+        self.require_weights()
         return self.advance(T.dot(x, self.weight) + self.bias, *states)
 
     @brief
@@ -76,9 +79,11 @@ class Recurrent(Layer):
             raise refusal(ValueError, f"{self.name} has {self.states} states, but was given {len(starts)}")
 
         def masked_step(row: Variable, is_real: Variable, *old: Variable) -> list[Variable]:
-            new = self.step(T.switch(is_real[:, None], row, 0), *old)  # padding may hold anything, even NaN
-            return [T.switch(is_real[:, None], *both) for both in zip(new, old)]
+            return [T.switch(is_real[:, None], *both) for both in zip(self.step(row, *old), old)]
 
+        if mask is not None:  # padding may hold anything, even NaN. This also checks the mask's shape, as scan does not
+            mask = T.unbroadcast(mask, 0, 1)
+            x = T.switch(mask[:, :, None], x, 0)
         sequences = [T.cast(x, dtype).swapaxes(0, 1), *([] if mask is None else [mask.T])]
         stacks, _ = symdl.scan(
             self.step if mask is None else masked_step,
@@ -98,6 +103,7 @@ class Recurrent(Layer):
 
 
 class SimpleRNN(Recurrent):
+    @brief
     def __init__(self, units: int, activation: Any = "tanh", **options: Any) -> None:
         self.activation = chosen(activation, activations.BY_NAME, "activation")
         super().__init__(units, **options)
@@ -143,16 +149,13 @@ class Bidirectional(Layer):
 
     needs_shape = True
 
+    @brief
     def __init__(self, layer: Recurrent, input_shape: Any = None, name: str | None = None) -> None:
         if not isinstance(layer, Recurrent):
             raise refusal(TypeError, f"Bidirectional takes a recurrent layer, not {type(layer).__name__}")
         self.forwards, self.backwards = layer, copy.copy(layer)
-        vars(self.backwards).update(input_shape=None, _own={}, go_backwards=not layer.go_backwards)
+        vars(self.backwards).update(input_shape=None, _ranks=set(), _own={}, go_backwards=not layer.go_backwards)
         super().__init__(layer.input_shape if input_shape is None else input_shape, name)
-
-    @property
-    def parts(self) -> Sequence[Layer]:
-        return self.forwards, self.backwards
 
     def create(self, shape: Shape) -> Shape:
         (*steps, units), _ = (part.build(shape).output_shape for part in self.parts)

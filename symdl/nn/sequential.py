@@ -27,6 +27,7 @@ _SECONDS_BETWEEN_REPORTS = 0.2
 class Sequential(Chain):
     """A model, which is also a layer. Without an `input_shape`, it takes that of the first data that it is given."""
 
+    @brief
     def __init__(self, layers: Iterable[Layer] = (), input_shape: Any = None, name: str | None = None) -> None:
         self.measures: Measures = {}
         self._seed = symdl.shared(initializers.generator.integers(2**62), "seed")  # of the shuffling
@@ -57,16 +58,12 @@ class Sequential(Chain):
         if loss is None:
             raise refusal(TypeError, "compile needs a loss, such as 'cross_entropy' or 'quadratic'")
         measures = {"loss": chosen(loss, losses.BY_NAME, "loss")}
-        for metric in [metrics] if isinstance(metrics, str) else metrics:
+        for metric in [metrics] if isinstance(metrics, str) or callable(metrics) else metrics:
             name = metric if isinstance(metric, str) else getattr(metric, "__name__", "metric")
-            measures[name if name not in measures else f"{name}_{len(measures)}"] = chosen(
-                metric, losses.BY_NAME, "metric"
-            )
-        self.measures, self._optimizer, self._options = (
-            measures,
-            chosen(optimizer, optimizers.BY_NAME, "optimizer"),
-            options,
-        )
+            key = f"{name}_{len(measures)}" if name in measures else name
+            measures[key] = chosen(metric, losses.METRICS, "metric")
+        self._optimizer = chosen(optimizer, optimizers.BY_NAME, "optimizer")
+        self.measures, self._options = measures, options
         self._epochs.set_value(0)
         self._forget()
         if self.input_shape is not None and self.parameters:
@@ -82,7 +79,10 @@ class Sequential(Chain):
     def _arrays(self, x: Any, *y: Any) -> list[np.ndarray]:
         """Floats become floatX, or the dtype of the weights. Integers stay as they are, and as small."""
         dtype = next((p.dtype for p in self.parameters), symdl.config.floatX)
-        data = [np.asarray(given) for given in (x, *y)]
+        try:
+            data = [np.asarray(given) for given in (x, *y)]
+        except ValueError as error:
+            raise refusal(ValueError, f"the examples must have one shape, so pad them: {error}") from None
         for array, role in zip(data, "xy"):
             if array.dtype.kind not in "biuf" or not array.ndim:
                 raise refusal(TypeError, f"{role} must be an array of numbers with a row for each example")
@@ -122,6 +122,16 @@ class Sequential(Chain):
         sums = self._outputs("evaluate", data, batch_size, lambda x, y: measured(self, x, y, Context()))
         return dict(zip(self.measures, means_of([terms.sum(dtype=float) for terms in sums])))
 
+    def _split(self, data: list[np.ndarray], given: Any, share: float) -> tuple[list[np.ndarray], Any]:
+        """The data to train on, and the validation data or None."""
+        if given is not None and (share or not isinstance(given, tuple | list) or len(given) != 2):
+            raise refusal(ValueError, "give either validation_data, as a pair (x, y), or validation_split")
+        if not share:
+            return data, given and self._arrays(*given)
+        if not 0 < (count := len(data[0]) - round(len(data[0]) * share)) < len(data[0]):
+            raise refusal(ValueError, f"a split of {share} leaves no example of {len(data[0])} on one side")
+        return [array[:count] for array in data], [array[count:] for array in data]
+
     def _run_epoch(self, trainer: Trainer, order: np.ndarray, batch_size: int, bar: Any) -> dict[str, float]:
         step, clock, due = trainer.step, time.monotonic, time.monotonic() + _SECONDS_BETWEEN_REPORTS
         trainer.restart()
@@ -156,13 +166,8 @@ class Sequential(Chain):
         not `distributed`, all processes must be given the same data, and they share out each batch.
         """
         data, batch_size, history = self._arrays(x, y), positive(batch_size, "batch_size"), History()
-        held_out = None if validation_data is None else self._arrays(*validation_data)
-        if fraction(validation_split, "validation_split") and held_out is None:
-            if not 0 < (count := len(data[0]) - round(len(data[0]) * validation_split)) < len(data[0]):
-                raise refusal(
-                    ValueError, f"a split of {validation_split} leaves no example of {len(data[0])} on one side"
-                )
-            data, held_out = [array[:count] for array in data], [array[count:] for array in data]
+        data, held_out = self._split(data, validation_data, fraction(validation_split, "validation_split"))
+        epochs = positive(epochs, "epochs", 0)
         stopping = EarlyStopping(self, math.inf if patience is None else positive(patience, "patience"))
         is_shared_out = distributed and symdl.distributed.size() > 1
         is_first = not is_shared_out or symdl.distributed.rank() == 0
@@ -220,11 +225,10 @@ class Sequential(Chain):
     def summary(self) -> None:
         """Prints each layer with the shape of its output for one example, and its number of parameters."""
         self.require_weights()
-        rows = [("layer", "output", "parameters")]
+        rows, shape = [("layer", "output", "parameters")], self.input_shape or ()
         for layer in (*self.layers, self):
+            shape = shape if layer is self else layer.build(shape).output_shape  # it may have other uses
             count = sum(p.get_value().size for p in layer.parameters)
-            rows.append(
-                (repr(layer.name)[1:-1] if layer is not self else "in all", str(layer.output_shape), f"{count:,}")
-            )
+            rows.append(("in all" if layer is self else repr(layer.name)[1:-1], str(shape), f"{count:,}"))
         names, shapes, counts = (max(map(len, column)) for column in zip(*rows))
         print(*(f"{name:{names}}  {shape:{shapes}}  {count:>{counts}}" for name, shape, count in rows), sep="\n")

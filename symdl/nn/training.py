@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,8 +37,7 @@ def measured(model: Sequential, x: Variable, y: Variable, context: Context) -> l
         if not values.ndim:
             raise refusal(TypeError, f"the {name} must give a value for each example, not their mean")
         values = values if values.dtype.startswith("float") else T.cast(values, symdl.config.floatX)
-        is_masked = mask is not None and values.ndim >= mask.ndim
-        counts = T.shape_padright(mask, values.ndim - mask.ndim) if mask is not None and is_masked else True
+        counts = True if mask is None or values.ndim < mask.ndim else T.shape_padright(mask, values.ndim - mask.ndim)
         found += [T.switch(counts, terms, 0).sum(range(1, values.ndim)) for terms in (values, T.ones_like(values))]
     return found
 
@@ -52,11 +52,12 @@ class Trainer:
         self._data = [symdl.shared(x[:0], name) for x, name in zip(data, ("x", "y"))]
         self._totals = [symdl.shared(0.0) for _ in range(2 * len(model.measures))]
         rows = own = T.lvector("rows")
-        context = Context(training=True)
+        share = None
         if is_shared_out:
             rank, size, count = symdl.distributed.rank(), symdl.distributed.size(), rows.shape[0]
-            own = rows[count * rank // size : count * (rank + 1) // size]
-            context = Context(training=True, share=(count * rank // size, count))
+            share = count * rank // size, count
+            own = rows[share[0] : count * (rank + 1) // size]
+        context = Context(training=True, share=share, draws=itertools.count())
         x, y = (whole[own] for whole in self._data)
         sums = [terms.sum() for terms in measured(model, x, y, context)]
         placeholders, updates = model.optimizer_updates()
@@ -133,5 +134,5 @@ class EarlyStopping:
         return self.waited >= self.patience
 
     def restore_best(self) -> None:
-        for x, value in self.best.items() if self.waited else ():
+        for x, value in self.best.items():
             x.set_value(value)
