@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symdl.compile.base import Function
-from symdl.compile.compounds import CompoundFunction, _grouped
+from symdl.compile.compounds import CompoundFunction, grouped
 from symdl.compound import Compound
 from symdl.errors import brief, refusal
 from symdl.gof.graph import FunctionGraph
@@ -18,9 +18,9 @@ from symdl.user_ops import Op
 def split_roots(function: Function, roots: Sequence[Variable]) -> tuple[list[Variable], dict[Any, Variable]]:
     """What it returns, and the next values of its inputs with an update and of its shared variables."""
     computation, count = function.computation, len(function.computation.outputs)
-    inputs = _grouped(computation.inputs, [spec.variable for spec in function._parameters])
+    inputs = grouped(computation.inputs, [spec.variable for spec in function._parameters])
     results = function._returns.results if isinstance(function, CompoundFunction) else computation.outputs
-    values = [*(y for parts in _grouped(roots[:count], results) for y in parts), *roots[count:]]
+    values = [*(y for parts in grouped(roots[:count], results) for y in parts), *roots[count:]]
     targets = [*(x for position in function._stateful for x in inputs[position]), *computation.updates]
     returned = len(values) - len(targets)
     return values[:returned], dict(zip(targets, values[returned:]))

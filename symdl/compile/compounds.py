@@ -23,7 +23,7 @@ def _flattened(groups: Sequence[Sequence[Any]]) -> list[Any]:
     return [group[0] for group in groups] + [part for group in groups for part in group[1:]]
 
 
-def _grouped(flat: Sequence[Any], values: Sequence[Any]) -> list[list[Any]]:
+def grouped(flat: Sequence[Any], values: Sequence[Any]) -> list[list[Any]]:
     """Something about each of the tensors of `values`, in a list for each value."""
     others = iter(flat[len(values) :])
     return [[first, *(next(others) for _ in _parts(x)[1:])] for first, x in zip(flat, values)]
@@ -35,7 +35,7 @@ def tensors_of(values: Sequence[Any]) -> list[Any]:
 
 def _like(values: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
     """The inverse of `tensors_of`, for stand-ins of the tensors of `values`."""
-    groups = _grouped(tensors, values)
+    groups = grouped(tensors, values)
     return [x.with_parts(own) if isinstance(x, Compound) else own[0] for x, own in zip(values, groups)]
 
 
@@ -48,7 +48,7 @@ def tensor_pairs(given: Any, what: str) -> Iterator[tuple[Any, Any]]:
 def report_unused(computation: Computation, inputs: Sequence[Any], action: str) -> None:
     """An input is used if any of its parts is."""
     used = set(toposort(computation.roots))
-    for position, parts in enumerate(_grouped(computation.inputs, inputs)):
+    for position, parts in enumerate(grouped(computation.inputs, inputs)):
         if used.isdisjoint(parts) and action != "ignore":
             report_unused_input(position, str(inputs[position]), action)
 
@@ -88,7 +88,7 @@ class CompoundFunction(Wrapper):
 
     def _results(self, args: Sequence[Any]) -> list[Any]:
         symbolic = self._returns.results
-        groups = _grouped(self._inner(*self._inner_arguments(args)), symbolic)
+        groups = grouped(self._inner(*self._inner_arguments(args)), symbolic)
         return [x.type.put_together(own) if isinstance(x, Compound) else own[0] for x, own in zip(symbolic, groups)]
 
     def _arguments(self, keeps_updates: bool = True) -> dict[str, Any]:
