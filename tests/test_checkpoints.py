@@ -80,7 +80,7 @@ def test_the_stored_format_loads_and_goes_on():
     model.load(Path(__file__).with_name("data") / "checkpoint_format_1.safetensors")
     assert model.epochs == 1
     assert_allclose(model.predict(X[:2])[:, 0], [0.278217908234, 0.267714699476], rtol=1e-9)
-    assert_allclose(model.fit(X, Y, 8, verbose=False)["loss"], 0.165302893122, rtol=1e-9)
+    assert_allclose(model.fit(X, Y, 8, verbose=False)["loss"], 0.177624315262, rtol=1e-9)
 
 
 def test_pytorch_reads_and_writes_the_files(tmp_path):

@@ -102,6 +102,11 @@ def test_a_layer_in_two_places_has_one_set_of_weights():
     assert_allclose(norm.mean.get_value(), 0.09 * first.mean(0) + 0.1 * second.mean(0))
 
 
+def test_layers_built_for_sequences_take_single_steps():
+    model, words = nn.Sequential([nn.Embedding(2, 3), nn.Dense(2)], [None]), Y[:6].reshape(2, 3)
+    assert_allclose(model.layers[1](model.layers[0](words[:, 1])).eval(), model.predict(words)[:, 1])
+
+
 def test_a_parameter_that_is_listed_twice_counts_once():
     w = symdl.shared(np.zeros(1))
     symdl.function([], updates=nn.sgd(5 * w.sum(), [w, w], 1, clip_norm=2))()
@@ -188,7 +193,7 @@ def test_a_classifier_learns_and_reports(capsys, tmp_path):
     assert history["accuracy"][-1] > 0.8 > history["accuracy"][0]
     assert {name: history[f"val_{name}"][-1] for name in ("loss", "accuracy")} == model.evaluate(X[17:], Y[17:])
     last_bar = capsys.readouterr().err.split("\r")[-1]
-    assert all(part in last_bar for part in ("epoch 12: 100%", "2/2", f"val_loss={history['val_loss'][-1]:.3g}"))
+    assert all(part in last_bar for part in ("epoch 12/12: 100%", "24/24", f"val_loss={history['val_loss'][-1]:.3g}"))
     panels = history.plot(tmp_path / "history.png").axes
     assert [list(line.get_ydata()) for line in panels[0].lines] == [history["loss"], history["val_loss"]]
     assert (tmp_path / "history.png").read_bytes().startswith(b"\x89PNG")
@@ -257,13 +262,14 @@ def test_kinds_of_data(kind):
 
 
 def test_arrays_are_neither_changed_nor_kept(mode):
-    x, y, start = X.copy(), X.copy(), np.eye(4)
+    wide = np.tile(X, 100)  # long rows are borrowed
+    x, y, start = wide.copy(), X.copy(), np.eye(400, 4)
     model = compiled([nn.Dense(4, initializer=start), nn.Activation("tanh")])
     model.fit(x, y, verbose=False)
     first = model.predict(x)
     kept = first.copy()
-    model.predict(y[::-1])
-    assert_equal([x, y, start, first], [X, X, np.eye(4), kept])
+    model.predict(x[::-1])
+    assert_equal([x, y, start, first], [wide, X, np.eye(400, 4), kept])
     references = [weakref.ref(x), weakref.ref(y)]
     del x, y
     assert [reference() for reference in references] == [None, None]
@@ -278,13 +284,13 @@ def test_ctrl_c_leaves_whole_steps_and_a_model_that_trains_on(mode):
             signal.raise_signal(signal.SIGINT)
         return np.array(1.0)
 
-    model, x = compiled([nn.Dense(1)], loss=lambda p, _: p, learning_rate=rate), X.copy()
+    model, x = compiled([nn.Dense(1)], loss=lambda p, _: p, learning_rate=rate), np.tile(X, 100)
     with pytest.raises(KeyboardInterrupt):
         model.fit(x, Y, 8, 5)
     reference = weakref.ref(x)
     del x
     assert (reference(), model.epochs, *values(model)["0.bias"]) == (None, 1, pytest.approx(-4))
-    model.fit(X, Y, 8)
+    model.fit(np.tile(X, 100), Y, 8)
     assert (model.epochs, *values(model)["0.bias"]) == (2, pytest.approx(-7))
 
 
@@ -341,7 +347,7 @@ REFUSED = {
     "this use needs": lambda: nn.Sequential([nn.Dense(3)] * 2, [4]),
     "but was given": lambda: nn.Dense(3, initializer=np.ones(3), input_shape=[3]),
     "no weights yet": lambda: nn.GRU(3)(T.dtensor3()),
-    "so 2 axes": lambda: nn.Dense(3, input_shape=[4])(T.dvector()),
+    "so 2 axes": lambda: nn.PReLU(input_shape=[4])(T.dvector()),
     "takes whole numbers": lambda: nn.Embedding(3, 2)(X),
     "is not a layer": lambda: nn.Sequential([T.tanh]),
     "needs a loss": lambda: nn.Sequential().compile(),

@@ -42,6 +42,7 @@ class Layer:
     """
 
     takes_floats = True  # so that other inputs are converted
+    is_rank_free = False  # whether it takes any number of axes, whatever it was built for
     needs_shape = False  # whether it cannot be used before it is built
 
     @brief
@@ -137,7 +138,7 @@ class Layer:
         x = T.as_tensor_variable(x)
         if self.needs_shape:
             self.require_weights()
-        if self.input_shape is not None and x.ndim not in self._ranks:
+        if self.input_shape is not None and x.ndim not in self._ranks and not self.is_rank_free:
             wanted = f"a batch of examples of shape {self.input_shape}, so {1 + len(self.input_shape)} axes"
             raise refusal(TypeError, f"{self.name} takes {wanted}, but {x} has {x.ndim}")
         weights = [w.dtype for w, _ in self._own.values() if w.dtype.startswith("float")]

@@ -21,6 +21,8 @@ _KEY_SPACING = 1 << 40  # a key grows by one each call
 class Activation(Layer):
     """Any function that keeps the shape."""
 
+    is_rank_free = True
+
     @brief
     def __init__(self, activation: Any, **options: Any) -> None:
         self.activation = chosen(activation, activations.BY_NAME, "activation")
@@ -51,6 +53,8 @@ class Affine(Layer):
 
 class Dense(Affine):
     """Works on the last axis. Its `weight` is (inputs, units)."""
+
+    is_rank_free = True
 
     @brief
     def __init__(
@@ -162,6 +166,8 @@ class Reshape(Flatten):
 class Dropout(Layer):
     """In training, sets a share of the elements to zero, and scales up the others."""
 
+    is_rank_free = True
+
     @brief
     def __init__(self, rate: Any, **options: Any) -> None:
         self.rate, self._count, self._draws = fraction(rate, "the rate of dropout"), T.lscalar(), 0
@@ -188,7 +194,7 @@ class Dropout(Layer):
 class Embedding(Layer):
     """A vector for each whole number below `count`. With `mask_zero`, later layers take 0 for padding."""
 
-    takes_floats = False
+    takes_floats, is_rank_free = False, True
 
     @brief
     def __init__(

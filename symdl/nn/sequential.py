@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-import time
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 import symdl
 from symdl import OrderedUpdates, Variable
+from symdl import tensor as T
 from symdl.errors import brief, refusal
 from symdl.nn import checkpoints, initializers, losses, optimizers
 from symdl.nn.choices import chosen, fraction, positive
 from symdl.nn.containers import Chain
 from symdl.nn.history import History
 from symdl.nn.layer import Context, Layer
-from symdl.nn.training import EarlyStopping, Measures, Trainer, declared, in_batches, means_of, measured, start_alike
-
-_SECONDS_BETWEEN_REPORTS = 0.2
+from symdl.nn.progress import Progress
+from symdl.nn.training import (
+    EarlyStopping,
+    Measures,
+    Trainer,
+    declared,
+    in_batches,
+    means_of,
+    measured,
+    shuffles,
+    start_alike,
+)
 
 
 class Sequential(Chain):
@@ -31,7 +41,8 @@ class Sequential(Chain):
     def __init__(self, layers: Iterable[Layer] = (), input_shape: Any = None, name: str | None = None) -> None:
         self.measures: Measures = {}
         self._seed = symdl.shared(initializers.generator.integers(2**62), "seed")  # of the shuffling
-        self._epochs = symdl.shared(np.int64(0), "epochs")
+        self.epochs = 0  # of training since `compile`, counting those of a run that it has loaded
+        self._stored_epochs = symdl.shared(np.int64(0), "epochs")
         self._forget()
         super().__init__(layers, input_shape, name)
 
@@ -41,11 +52,6 @@ class Sequential(Chain):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_functions": {}}
-
-    @property
-    def epochs(self) -> int:
-        """How many it has been trained for since `compile`, counting those of a run that it has loaded."""
-        return int(self._epochs.get_value())
 
     @brief
     def add(self, layer: Layer) -> None:
@@ -64,7 +70,7 @@ class Sequential(Chain):
             measures[key] = chosen(metric, losses.METRICS, "metric")
         self._optimizer = chosen(optimizer, optimizers.BY_NAME, "optimizer")
         self.measures, self._options = measures, options
-        self._epochs.set_value(0)
+        self.epochs = 0
         self._forget()
         if self.input_shape is not None and self.parameters:
             self.optimizer_updates()  # so that a wrong option fails here
@@ -119,7 +125,11 @@ class Sequential(Chain):
     def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
         """The mean of the loss and of each metric, by name."""
         data = self._arrays(x, y)
-        sums = self._outputs("evaluate", data, batch_size, lambda x, y: measured(self, x, y, Context()))
+
+        def for_each_example(x: Variable, y: Variable) -> list[Variable]:
+            return [T.alloc(each, x.shape[0]) for each in measured(self, x, y, Context())]
+
+        sums = self._outputs("evaluate", data, batch_size, for_each_example)
         return dict(zip(self.measures, means_of([terms.sum(dtype=float) for terms in sums])))
 
     def _split(self, data: list[np.ndarray], given: Any, share: float) -> tuple[list[np.ndarray], Any]:
@@ -131,18 +141,6 @@ class Sequential(Chain):
         if not 0 < (count := len(data[0]) - round(len(data[0]) * share)) < len(data[0]):
             raise refusal(ValueError, f"a split of {share} leaves no example of {len(data[0])} on one side")
         return [array[:count] for array in data], [array[count:] for array in data]
-
-    def _run_epoch(self, trainer: Trainer, order: np.ndarray, batch_size: int, bar: Any) -> dict[str, float]:
-        step, clock, due = trainer.step, time.monotonic, time.monotonic() + _SECONDS_BETWEEN_REPORTS
-        trainer.restart()
-        for start in range(0, len(order), batch_size):
-            step(order[start : start + batch_size])
-            if clock() > due and not bar.disable:
-                bar.set_postfix(dict(zip(self.measures, trainer.means())), refresh=False)
-                bar.update(start // batch_size + 1 - bar.n)
-                due = clock() + _SECONDS_BETWEEN_REPORTS
-        self._epochs.set_value(self.epochs + 1)
-        return dict(zip(self.measures, trainer.means()))
 
     @brief
     def fit(
@@ -174,17 +172,18 @@ class Sequential(Chain):
         trainer = self._for(("fit", is_shared_out), data, lambda: Trainer(self, data, is_shared_out))
         if is_shared_out:
             start_alike(list(self._whole_state().values()), [*data, *(held_out or ())])
-        with trainer.holding(data):
-            for _ in range(epochs):
-                rng = np.random.default_rng([int(self._seed.get_value()), self.epochs])
-                order = rng.permutation(len(data[0])) if shuffle else np.arange(len(data[0]))
-                title, batches = f"epoch {self.epochs + 1}", math.ceil(len(order) / batch_size)
-                with tqdm(desc=title, total=batches, unit="batch", disable=not (verbose and is_first)) as bar:
-                    means = self._run_epoch(trainer, order, batch_size, bar)
-                    if held_out is not None:
-                        means |= {f"val_{name}": mean for name, mean in self.evaluate(held_out[0], held_out[1]).items()}
-                    bar.set_postfix(means, refresh=False)
-                    bar.update(batches - bar.n)
+            self.epochs = int(self._stored_epochs.get_value())
+        count, past = len(data[0]), self.epochs
+        numbers = range(past + 1, past + epochs + 1)
+        orders = shuffles(count, int(self._seed.get_value()), past) if shuffle else itertools.repeat(np.arange(count))
+        progress = Progress(self.measures, numbers, math.ceil(count / batch_size), verbose and is_first)
+        with closing(progress), trainer.holding(data):
+            for number, order in zip(numbers, orders):
+                means = dict(zip(self.measures, trainer.run_epoch(order, batch_size, progress)))
+                self.epochs = number
+                if held_out is not None:
+                    means |= {f"val_{name}": mean for name, mean in self.evaluate(*held_out).items()}
+                progress.shown = means
                 for name, mean in means.items():
                     history.setdefault(name, []).append(mean)
                 if not math.isfinite(means["loss"]):
@@ -200,11 +199,12 @@ class Sequential(Chain):
 
     def _whole_state(self) -> dict[str, Any]:
         self.require_weights()
+        self._stored_epochs.set_value(self.epochs)
         state, training = self.state(), {}
         if self.measures:
             own = set(state.values())
             training = checkpoints.named(
-                [self._seed, self._epochs, *(x for x in self.optimizer_updates()[1] if x not in own)]
+                [self._seed, self._stored_epochs, *(x for x in self.optimizer_updates()[1] if x not in own)]
             )
         return state | {f"training.{key.partition('.')[0]}.{key.rpartition('.')[2]}": x for key, x in training.items()}
 
@@ -220,6 +220,7 @@ class Sequential(Chain):
         if weights_only or not self.measures or not any(key.startswith("training.") for key in arrays):
             arrays, state = ({k: v for k, v in own.items() if not k.startswith("training.")} for own in (arrays, state))
         checkpoints.restore(path, arrays, state)
+        self.epochs = int(self._stored_epochs.get_value())
 
     @brief
     def summary(self) -> None:

@@ -6,6 +6,7 @@ import inspect
 import itertools
 import math
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -17,9 +18,12 @@ from symdl import Variable
 from symdl import tensor as T
 from symdl.errors import refusal
 from symdl.nn.layer import Context
+from symdl.nn.progress import Progress
 
 if TYPE_CHECKING:
     from symdl.nn.sequential import Sequential
+
+_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # that of PCG64.jumped, which itself takes as long as dozens of small steps
 
 Measures = Mapping[str, Callable[..., Variable]]  # the loss, and then the metrics
 
@@ -29,7 +33,10 @@ def declared(data: np.ndarray, name: str) -> Variable:
 
 
 def measured(model: Sequential, x: Variable, y: Variable, context: Context) -> list[Variable]:
-    """For each measure in turn, its sum within each example and how many terms that has. Padding does not count."""
+    """For each measure in turn, its sum within each example and how many terms that has. Padding does not count.
+
+    A number of terms that is the same for all examples is a scalar.
+    """
     predictions, mask, found = model.apply(x, context), model.mask_after(x, None), []
     for name, measure in model.measures.items():
         takes_mask = "mask" in inspect.signature(measure).parameters
@@ -37,8 +44,13 @@ def measured(model: Sequential, x: Variable, y: Variable, context: Context) -> l
         if not values.ndim:
             raise refusal(TypeError, f"the {name} must give a value for each example, not their mean")
         values = values if values.dtype.startswith("float") else T.cast(values, symdl.config.floatX)
-        counts = True if mask is None or values.ndim < mask.ndim else T.shape_padright(mask, values.ndim - mask.ndim)
-        found += [T.switch(counts, terms, 0).sum(range(1, values.ndim)) for terms in (values, T.ones_like(values))]
+        within = range(1, values.ndim)
+        if mask is None or values.ndim < mask.ndim:
+            count = T.cast(math.prod(values.shape[axis] for axis in within), values.dtype)
+            found += [values.sum(within), count]
+        else:
+            counts = T.shape_padright(mask, values.ndim - mask.ndim)
+            found += [T.switch(counts, terms, 0).sum(within) for terms in (values, T.ones_like(values))]
     return found
 
 
@@ -50,7 +62,8 @@ class Trainer:
 
     def __init__(self, model: Sequential, data: list[np.ndarray], is_shared_out: bool) -> None:
         self._data = [symdl.shared(x[:0], name) for x, name in zip(data, ("x", "y"))]
-        self._totals = [symdl.shared(0.0) for _ in range(2 * len(model.measures))]
+        self._zeros = np.zeros(2 * len(model.measures))
+        self._totals = symdl.shared(self._zeros, "totals")
         rows = own = T.lvector("rows")
         share = None
         if is_shared_out:
@@ -59,7 +72,10 @@ class Trainer:
             own = rows[share[0] : count * (rank + 1) // size]
         context = Context(training=True, share=share, draws=itertools.count())
         x, y = (whole[own] for whole in self._data)
-        sums = [terms.sum() for terms in measured(model, x, y, context)]
+        sums = [
+            each.sum() if each.ndim else each * T.cast(x.shape[0], each.dtype)
+            for each in measured(model, x, y, context)
+        ]
         placeholders, updates = model.optimizer_updates()
         if is_shared_out:
             gradients = T.grad(sums[0], model.parameters, disconnected_inputs="ignore")
@@ -68,26 +84,46 @@ class Trainer:
         else:
             gradients = T.grad(sums[0] / T.maximum(sums[1], 1), model.parameters, disconnected_inputs="ignore")
         givens = {old: T.cast(new, old.dtype) for old, new in zip(placeholders, gradients)}
-        updates = updates + {total: total + T.cast(more, "float64") for total, more in zip(self._totals, sums)}
+        updates = updates + {self._totals: self._totals + T.stack([T.cast(more, "float64") for more in sums])}
         self.step = symdl.function([rows], updates=updates, givens=givens, name=f"{model.name}.fit")
 
     @contextmanager
     def holding(self, data: list[np.ndarray]) -> Iterator[None]:
         try:
             for variable, array in zip(self._data, data):
-                variable.set_value(array, borrow=True)
+                # Borrowing costs each call half a microsecond, which matters only to a model with short rows.
+                variable.set_value(array, borrow=array[0].nbytes > 2**11 or array.nbytes > 2**28)
             yield
         finally:
             for variable, array in zip(self._data, data):
                 variable.set_value(array[:0])
 
-    def restart(self) -> None:
-        for total in self._totals:
-            total.set_value(0.0)
+    def run_epoch(self, order: np.ndarray, size: int, progress: Progress) -> list[float]:
+        """Returns the mean of each measure. A step may take a microsecond, so none runs a line of Python."""
+        self._totals.set_value(self._zeros)
+        count, rest = divmod(len(order), size)
+        batches = order[: count * size].reshape(count, size)
+        while len(batches):
+            burst, batches = batches[: progress.steps_to_go], batches[progress.steps_to_go :]
+            deque(map(self.step, burst), maxlen=0)
+            progress.advance(len(burst), self.means)
+        if rest:
+            self.step(order[-rest:])
+            progress.advance(1, self.means)
+        return self.means()
 
     def means(self) -> list[float]:
-        """Of each measure, since the restart."""
-        return means_of([total.get_value() for total in self._totals])
+        return means_of(self._totals.get_value().tolist())
+
+
+def shuffles(count: int, seed: int, epoch: int) -> Iterator[np.ndarray]:
+    """The order of the rows in each epoch from this one on. It depends only on the seed and the epoch's number."""
+    bits = np.random.PCG64(seed)
+    generator, start = np.random.Generator(bits), bits.state
+    for number in itertools.count(epoch):
+        bits.state = start
+        bits.advance(number * _JUMP)
+        yield generator.permutation(count)
 
 
 def means_of(totals: Any) -> list[float]:
