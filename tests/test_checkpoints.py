@@ -70,7 +70,8 @@ def test_another_process_goes_on_bit_for_bit(run, tmp_path, configure):
     nn.seed(5)  # the other process starts from other weights, keys and shuffles
     run(None, tmp_path)
     (tmp_path / "resumed").mkdir()
-    variables = os.environ | {"PYTHONPATH": str(Path(symdl.__file__).parent.parent)}
+    paths = [str(Path(symdl.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     subprocess.run([sys.executable, __file__, run.__name__, tmp_path], check=True, env=variables)
     assert (tmp_path / "resumed/4").read_bytes() == (tmp_path / "4").read_bytes() != (tmp_path / "2").read_bytes()
 
@@ -174,7 +175,12 @@ def test_another_dtype_changes_nothing(tmp_path, configure):
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [([T.dvector()], "only shared tensors"), (nn.Dense(2), "is the layer built"), ([], "no variables")],
+    [
+        ([T.dvector()], "only shared tensors"),
+        (nn.Dense(2), "is the layer built"),
+        ([], "no variables"),
+        ({"__metadata__": symdl.shared(1)}, "for itself"),
+    ],
 )
 def test_what_cannot_be_saved(given, message, tmp_path):
     with pytest.raises((TypeError, ValueError), match=message):

@@ -107,6 +107,12 @@ def test_layers_built_for_sequences_take_single_steps():
     assert_allclose(model.layers[1](model.layers[0](words[:, 1])).eval(), model.predict(words)[:, 1])
 
 
+@pytest.mark.parametrize("shape", [None, (5, 2)])
+def test_each_direction_draws_its_own_weights(shape):
+    state = values(nn.Bidirectional(nn.GRU(3, input_shape=shape), (5, 2)))
+    assert (state["0.weight"] != state["1.weight"]).all()
+
+
 def test_a_parameter_that_is_listed_twice_counts_once():
     w = symdl.shared(np.zeros(1))
     symdl.function([], updates=nn.sgd(5 * w.sum(), [w, w], 1, clip_norm=2))()

@@ -36,6 +36,8 @@ def named(variables: Any) -> dict[str, Any]:
         found = {f"{n}.{getattr(x, 'name', None) or ''}".rstrip("."): x for n, x in enumerate(each)}
     if not found:
         raise refusal(ValueError, "there are no variables to save or load; is the layer built?")
+    if "__metadata__" in found:
+        raise refusal(ValueError, "safetensors keeps the name '__metadata__' for itself")
     for key, x in found.items():
         if type(x) is not symdl.compile.SharedVariable:
             raise refusal(
@@ -46,7 +48,7 @@ def named(variables: Any) -> dict[str, Any]:
 
 @brief
 def save(path: Any, variables: Any) -> None:
-    """Writes a layer, a dict of names, or a list of layers, updates and variables. An older file stays till then."""
+    """Writes a layer, a dict of names, or a list of layers, updates and variables. The write is atomic."""
     arrays = {key: x.get_value() for key, x in named(variables).items()}
     write_whole(Path(path), safetensors.numpy.save(arrays, {_FORMAT: _VERSION}))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +16,10 @@ class Chain(Layer):
     takes_floats = False
 
     @brief
-    def __init__(self, layers: Iterable[Layer] = (), input_shape: Any = None, name: str | None = None) -> None:
+    def __init__(self, layers: Any = (), input_shape: Any = None, name: str | None = None) -> None:
         self.layers: list[Layer] = []
         super().__init__(input_shape, name)
-        for layer in layers:
+        for layer in [layers] if isinstance(layers, Layer) else layers or ():
             self.add(layer)
 
     @brief
@@ -55,7 +54,7 @@ class Residual(Layer):
 
     @brief
     def __init__(self, layers: Any, shortcut: Any = None, input_shape: Any = None, name: str | None = None) -> None:
-        self.main, self.shortcut = (Chain([x] if isinstance(x, Layer) else x or ()) for x in (layers, shortcut))
+        self.main, self.shortcut = (Chain(layers), Chain(shortcut))
         super().__init__(self.main.input_shape if input_shape is None else input_shape, name)
 
     def create(self, shape: Shape) -> Shape:

@@ -78,7 +78,7 @@ class Layer:
         shape = tuple(None if n is None else positive(n, "each extent of input_shape") for n in given)
         if shape != self.input_shape:
             before, output_shape = self.state(), tuple(self.create(shape))
-            if self.input_shape is not None and any(self.state().get(path) is not x for path, x in before.items()):
+            if self.input_shape is not None and not set(before.values()) <= set(self.state().values()):
                 raise refusal(
                     ValueError, f"{self.name} has weights for inputs of shape {self.input_shape}, not {shape}"
                 )

@@ -153,8 +153,10 @@ class Bidirectional(Layer):
     def __init__(self, layer: Recurrent, input_shape: Any = None, name: str | None = None) -> None:
         if not isinstance(layer, Recurrent):
             raise refusal(TypeError, f"Bidirectional takes a recurrent layer, not {type(layer).__name__}")
-        self.forwards, self.backwards = layer, copy.copy(layer)
-        vars(self.backwards).update(input_shape=None, _ranks=set(), _own={}, go_backwards=not layer.go_backwards)
+        self.forwards, self.backwards = layer, copy.deepcopy(layer)
+        self.backwards.go_backwards = not layer.go_backwards
+        if layer.input_shape is not None:  # so that the twin draws anew
+            self.backwards.input_shape, self.backwards._own = None, {}
         super().__init__(layer.input_shape if input_shape is None else input_shape, name)
 
     def create(self, shape: Shape) -> Shape:
