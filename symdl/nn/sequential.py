@@ -176,8 +176,9 @@ class Sequential(Chain):
         count, past = len(data[0]), self.epochs
         numbers = range(past + 1, past + epochs + 1)
         orders = shuffles(count, int(self._seed.get_value()), past) if shuffle else itertools.repeat(np.arange(count))
-        progress = Progress(self.measures, numbers, math.ceil(count / batch_size), verbose and is_first)
-        with closing(progress), trainer.holding(data):
+        batches = math.ceil(count / batch_size)
+        progress = Progress(self.measures, numbers, batches, verbose and is_first)
+        with closing(progress), trainer.holding(data, epochs * batches):
             for number, order in zip(numbers, orders):
                 means = dict(zip(self.measures, trainer.run_epoch(order, batch_size, progress)))
                 self.epochs = number

@@ -23,6 +23,7 @@ from symdl.nn.progress import Progress
 if TYPE_CHECKING:
     from symdl.nn.sequential import Sequential
 
+_MOST_BYTES_TO_COPY = 1 << 28
 _JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # that of PCG64.jumped, which itself takes as long as dozens of small steps
 
 Measures = Mapping[str, Callable[..., Variable]]  # the loss, and then the metrics
@@ -88,11 +89,12 @@ class Trainer:
         self.step = symdl.function([rows], updates=updates, givens=givens, name=f"{model.name}.fit")
 
     @contextmanager
-    def holding(self, data: list[np.ndarray]) -> Iterator[None]:
+    def holding(self, data: list[np.ndarray], steps: int) -> Iterator[None]:
+        # Borrowed arrays cost each step half a microsecond, in which about 1,000 bytes can be copied.
+        borrow = sum(array.nbytes for array in data) > min(1000 * steps, _MOST_BYTES_TO_COPY)
         try:
             for variable, array in zip(self._data, data):
-                # Borrowing costs each call half a microsecond, which matters only to a model with short rows.
-                variable.set_value(array, borrow=array[0].nbytes > 2**11 or array.nbytes > 2**28)
+                variable.set_value(array, borrow=borrow)
             yield
         finally:
             for variable, array in zip(self._data, data):
