@@ -1,14 +1,10 @@
-"""Random graphs, and the comparison of their compiled and interpreted results.
+"""Random graphs of the common operations.
 
 An axis is labelled by a token, and equal tokens mean equal lengths, so one graph can be called with
 many sizes. Discontinuous operations see only values that both back ends compute exactly.
-
-    python tests/random_graphs.py FIRST_SEED COUNT
 """
 
 import math
-import random
-import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +15,6 @@ import symdl.tensor as T
 # On both sides of the vector widths, the register tiles and the point where threads start.
 SIZES = [0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 63, 64, 65, 70, 97, 130, 257, 600, 1100, 5000]
 MOST_ELEMENTS = 400_000
-DTYPES = ["float32"] * 5 + ["float64"] * 5 + ["int32", "int64", "int8", "uint8", "int16", "uint32", "bool"]
 ONE = "1"  # the token of a broadcastable axis
 
 
@@ -35,12 +30,15 @@ class Node:
 
 
 class RandomGraph:
+    dtypes = ("float32",) * 5 + ("float64",) * 5 + ("int32", "int64", "int8", "uint8", "int16", "uint32", "bool")
+
     def __init__(self, rng):
         self.rng = rng
         self.lengths = {ONE: 1}
         self.base = ["a", "b", "c"]
         self.lengths |= {name: rng.choice(SIZES) for name in self.base}
-        self.inputs, self.shared, self.nodes = [], [], []
+        self.inputs, self.shared, self.nodes, self.weights = [], [], [], []
+        self.depth = 0  # in loops and branches
         steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
         steps += [self.step_binary] * 4 + [self.step_unary, self.step_reduce, self.step_dot, self.step_dot]
         self.plain_steps = [step for step in steps if step not in (self.step_scan, self.step_ifelse)] + [
@@ -66,15 +64,15 @@ class RandomGraph:
         self.lengths[parts] = length
         return parts
 
-    def leaf(self, axes=None, dtype=None):
+    def leaf(self, axes=None, dtype=None, is_shared=False):
         if axes is None:
             axes = tuple(
                 self.rng.choice([*self.base, *self.base, ONE]) for _ in range(self.rng.choice([0, 1, 2, 2, 2, 3]))
             )
             while self.size(axes) > MOST_ELEMENTS:
                 axes = axes[1:]
-        kind = T.TensorType(dtype or self.rng.choice(DTYPES), [axis == ONE for axis in axes])
-        if self.rng.random() < 0.3:
+        kind = T.TensorType(dtype or self.rng.choice(self.dtypes), [axis == ONE for axis in axes])
+        if self.rng.random() < 0.3 or is_shared:
             variable = symdl.shared(np.zeros((1,) * len(axes), kind.dtype), broadcastable=kind.broadcastable)
             self.shared.append(Node(variable, axes))
         else:
@@ -129,7 +127,7 @@ class RandomGraph:
             lambda: self.rng.choice([T.int_div, T.mod])(a, T.switch(T.eq(b, 0), 3, b)),
             lambda: self.rng.choice([abs, T.sgn, T.neg, T.round])(a),
             lambda: self.rng.choice([T.floor, T.ceil, T.nnet.relu])(self.floating(x).variable),
-            lambda: T.cast(T.clip(a, 0, 100), self.rng.choice(DTYPES)),
+            lambda: T.cast(T.switch(a >= 0, T.minimum(a, 100), 0), self.rng.choice(self.dtypes)),
         ]
         return Node(self.rng.choice(choices)(), x.axes)
 
@@ -270,11 +268,12 @@ class RandomGraph:
 
     def inner_steps(self, *nodes):
         """A few more steps that end in the shape of the first node, and are forgotten afterwards."""
-        outside, self.nodes = self.nodes, [*self.nodes, *nodes]
+        outside, self.nodes, self.depth = self.nodes, [*self.nodes, *nodes], self.depth + 1
         for _ in range(self.rng.randint(0, 3)):
             made = self.rng.choice(self.plain_steps)(self.pick())
             self.nodes += [made] if made is not None and self.size(made.axes) <= 5000 else []
         result = self.rng.choice([y for y in self.nodes[len(outside) :] if y.axes == nodes[0].axes][-2:])
+        self.depth -= 1
         self.nodes = outside + [y for y in self.inputs + self.shared if y not in outside]
         return T.cast(T.tanh(self.floating(result).variable), nodes[0].variable.dtype)
 
@@ -332,63 +331,3 @@ class RandomGraph:
                 self.updates[target.variable] = target.variable - 0.5 * gradients[target]
             elif self.rng.random() < 0.8:
                 self.updates[target.variable] = self.rng.choice(alike).variable
-
-    def values(self, lengths, numbers):
-        def draw(node):
-            array = numbers.integers(-8, 9, [lengths[axis] for axis in node.axes])
-            array = np.asarray(array / 4 if node.is_float else array).astype(node.variable.dtype)
-            return np.asfortranarray(array) if array.ndim > 1 and numbers.random() < 0.2 else array
-
-        return [draw(node) for node in self.inputs], [draw(node) for node in self.shared]
-
-
-def _outcome(function, graph, arguments, state):
-    for node, value in zip(graph.shared, state):
-        node.variable.set_value(value)
-    try:
-        results = function(*arguments)
-    except (IndexError, ValueError, ZeroDivisionError) as error:
-        if not getattr(error, "blames_input", False):
-            raise
-        results = None
-    return results, [node.variable.get_value() for node in graph.shared]
-
-
-def check_random_graph(rng, calls=3, mode="FAST_RUN", profile=False):
-    """Calls a random function at changing sizes, which takes it through its variants."""
-    graph = RandomGraph(rng)
-    options = {"updates": graph.updates, "on_unused_input": "ignore"}
-    inputs = [node.variable for node in graph.inputs]
-    compiled = symdl.function(inputs, graph.outputs, mode=mode, profile=profile, **options)
-    reference = symdl.function(inputs, graph.outputs, mode="FAST_COMPILE", **options)
-    single = any(x.dtype == "float32" for x in (*(node.variable for node in graph.nodes), *reference.computation.nodes))
-    tolerance = 2e-4 if single else 1e-10
-    lengths, numbers = dict(graph.lengths), np.random.default_rng(rng.randrange(2**32))
-    for _ in range(calls):
-        arguments, state = graph.values(lengths, numbers)
-        untouched = [argument.copy() for argument in arguments]
-        got, got_state = _outcome(compiled, graph, arguments, state)
-        wanted, wanted_state = _outcome(reference, graph, arguments, state)
-        assert (got is None) == (wanted is None), "only one back end refused the call"
-        for a, b in zip(
-            [*(got or []), *got_state, *arguments], [*(wanted or []), *wanted_state, *untouched], strict=True
-        ):
-            assert (a.dtype, a.shape) == (b.dtype, b.shape)
-            if a.dtype.kind == "f":
-                scale = np.abs(b[np.isfinite(b)]).max(initial=0.01)
-                np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * scale)
-            else:
-                np.testing.assert_array_equal(a, b)
-        name = rng.choice(graph.base)
-        lengths[name] = rng.choice([n for n in SIZES if n <= graph.lengths[name] + 3])
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    for seed in range(first, first + count):
-        try:
-            check_random_graph(random.Random(seed))
-        except Exception as error:
-            print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)
-            if count == 1:
-                raise

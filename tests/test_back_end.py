@@ -8,8 +8,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from fuzzing.comparison import check_random_graph
 from numpy.testing import assert_allclose, assert_array_equal
-from random_graphs import check_random_graph
 
 import symdl
 import symdl.tensor as T

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fuzzing.comparison import check_random_graph
 from models import convolutional, embedding, recurrent
-from random_graphs import check_random_graph
 
 import symdl
 import symdl.tensor as T

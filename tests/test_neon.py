@@ -9,8 +9,8 @@ import pytest
 import test_back_end
 import test_vector_math
 from arm.emulation import CROSS_COMPILER, EMULATOR, EmulatedFunction
+from fuzzing.comparison import check_random_graph
 from jobs import JOBS
-from random_graphs import check_random_graph
 from test_benchmarks import check_against_interpreter
 from width_jobs import WIDTH_JOBS
 

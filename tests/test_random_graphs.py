@@ -1,7 +1,7 @@
 import pytest
+from fuzzing.comparison import check_random_graph
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
-from random_graphs import check_random_graph
 
 import symdl
 from codegen.cpu.target import supported_instruction_sets

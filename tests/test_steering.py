@@ -3,8 +3,8 @@ import random
 
 import numpy as np
 import pytest
+from fuzzing.comparison import check_random_graph
 from models import recurrent
-from random_graphs import check_random_graph
 
 import symdl
 import symdl.tensor as T

@@ -1,0 +1,84 @@
+"""The fuzzer. A seed settles a graph, its arguments, and the vectors, threads and passes that it is compiled with.
+
+    python tests/fuzz.py FIRST_SEED COUNT [cpu | sanitized | cuda]
+
+`sanitized` builds with AddressSanitizer and UBSan. `cuda` uses the simulated GPU, unless the flag `device` names one.
+It prints each seed that fails; give that with a count of 1 for the traceback.
+"""
+
+import argparse
+import faulthandler
+import importlib
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from unittest import mock
+
+from cudasim.build import environment
+from fuzzing.comparison import TALLY, check_random_graph
+from fuzzing.graphs import WideGraph
+
+import symdl
+from codegen.cpu.target import supported_instruction_sets
+from symdl.configuration import change_flags
+
+SANITIZING = "gcc -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=alignment"
+compiling = importlib.import_module("symdl.compile.function")
+
+
+def check_seed(seed):
+    rng = random.Random(seed)
+    simd, threads = rng.choice(supported_instruction_sets()), rng.choice([1, 2, 2, 3, 5, 8])
+    excluded = rng.choice([[]] * 12 + [["fusion"], ["loop_motion"], ["algebra", "constants"]])
+    is_extreme, grain = rng.random() < 0.4, rng.choice([20_000, 500, 50])  # so that threads share small work too
+    with change_flags(simd=simd, threads=threads):
+        cpu = replace(compiling.configured_cpu(), grain=grain)
+    with mock.patch.object(compiling, "configured_cpu", lambda: cpu):
+        mode = symdl.compile.FAST_RUN.excluding(*excluded)
+        check_random_graph(random.Random(f"graph {seed}"), mode=mode, kind=WideGraph, is_extreme=is_extreme)
+
+
+def failures(seeds):
+    for seed in seeds:
+        print(seed, end="\r", file=sys.stderr, flush=True)  # which tells after a crash too
+        try:
+            check_seed(seed)
+        except Exception as error:
+            if len(seeds) == 1:
+                raise
+            yield f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+def variables_for(target):
+    """Libraries that must be loaded before Python is."""
+    if target == "cuda":
+        return environment()
+    runtime = subprocess.run(["gcc", "-print-file-name=libasan.so"], capture_output=True, text=True, check=True)
+    return os.environ | {"LD_PRELOAD": runtime.stdout.strip(), "ASAN_OPTIONS": "detect_leaks=0"}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("target", nargs="?", default="cpu", choices=["cpu", "sanitized", "cuda"])
+    first, count, target = vars(parser.parse_args()).values()
+    if target != "cpu" and symdl.config.device == "cpu" and not os.environ.get("LD_PRELOAD"):
+        os.execve(sys.executable, [sys.executable, *sys.argv], variables_for(target))
+    if target != "sanitized":
+        faulthandler.enable()
+    flags = {"sanitized": {"cc": SANITIZING}, "cuda": {"device": "cuda"} if symdl.config.device == "cpu" else {}}
+    start, failed = time.monotonic(), 0
+    with tempfile.TemporaryDirectory() as cache, change_flags(flags.get(target), base_compiledir=cache):
+        for failed, line in enumerate(failures(range(first, first + count)), 1):  # noqa: B007
+            print(line, flush=True)
+    print(f"{count - failed} of {count} graphs agreed in {time.monotonic() - start:.0f} s: {dict(TALLY)}")
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Arguments: ordinary or extreme numbers, laid out in memory in every way that NumPy allows."""
+
+import numpy as np
+
+
+def numbers(generator, shape, dtype, is_extreme):
+    """Small multiples of a quarter, on which most arithmetic is exact. A few may be extreme instead."""
+    kind = np.dtype(dtype).kind
+    array = generator.integers(-8, 9, shape)
+    array = np.asarray(array / 4 if kind == "f" else array).astype(dtype)
+    if is_extreme and kind != "b" and array.size:
+        limits = None if kind == "f" else np.iinfo(dtype)
+        extremes = [np.nan, np.inf, -np.inf, -0.0, -0.0] if kind == "f" else [limits.min, limits.max, limits.max - 1]
+        count = generator.integers(1, 4)
+        array.flat[generator.integers(0, array.size, count)] = generator.choice(np.array(extremes, dtype), count)
+    return array
+
+
+def _spaced(array):
+    return np.repeat(array, 2, axis=-1)[..., ::2]
+
+
+def _unaligned(array):
+    moved = np.ndarray(array.shape, array.dtype, np.zeros(array.nbytes + 1, "uint8"), 1)
+    moved[...] = array
+    return moved
+
+
+def _offset(array):
+    """Aligned for its elements, and not for a vector."""
+    return np.concatenate([array.ravel()[:1], array.ravel()])[min(array.size, 1) :].reshape(array.shape)
+
+
+_LAYOUTS = [
+    np.asfortranarray,
+    _spaced,
+    _unaligned,
+    _offset,
+    lambda array: array[::-1].copy()[::-1],
+    lambda array: np.broadcast_to(array[:1], array.shape),
+    lambda array: np.concatenate([array, array], -1)[..., : array.shape[-1]],
+    lambda array: array.astype(array.dtype.newbyteorder()),
+]
+
+
+def laid_out(generator, array):
+    if array.ndim and generator.random() < 0.4:
+        array = _LAYOUTS[generator.integers(len(_LAYOUTS))](array)
+    if generator.random() < 0.3:
+        array.flags.writeable = False
+    return array
