@@ -6,7 +6,7 @@ from typing import Any
 from symdl.configuration import config  # first, so that a bad flag has a short traceback
 
 # isort: split
-from symdl import compile, gof, gradient, ifelse, pickling, printing, rewrite, tensor
+from symdl import compile, gof, gradient, ifelse, printing, rewrite, tensor
 from symdl.batching import vectorize
 from symdl.cloning import clone
 from symdl.compile import In, Mode, Out, Param, function
@@ -50,7 +50,6 @@ __all__ = [
     "gradient",
     "ifelse",
     "map",
-    "pickling",
     "pp",
     "pprint",
     "printing",

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symdl.graph import Tag, Variable
+from symdl.storage import Storable
 
 
 class CompoundType:
@@ -36,7 +37,7 @@ class _CompoundTag(Tag):
                 part.tag.test_value = array
 
 
-class Compound:
+class Compound(Storable):
     """The first of the `parts` holds the numbers, and alone has a gradient. The others say where they go."""
 
     __array_ufunc__ = None  # so that arrays and tensors leave an operator to this class
@@ -47,6 +48,9 @@ class Compound:
     @cached_property
     def tag(self) -> Any:
         return _CompoundTag(self)  # type: ignore[arg-type]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("tag", "_functions")}
 
     def __repr__(self) -> str:
         return f"<{self.type}>" if self.name is None else str(self.name)

@@ -15,6 +15,7 @@ import symdl
 from symdl.configuration import config
 from symdl.errors import is_in_pass, refusal, user_line
 from symdl.operators import Operators
+from symdl.storage import Storable
 from symdl.types import TensorType, TupleType
 
 
@@ -73,7 +74,7 @@ class Apply:
         return f"{self.op.name if isinstance(self.op, Op) else self.op}({', '.join(map(str, self.inputs))})"
 
 
-class Tag:
+class Tag(Storable):
     """Free notes on a variable. With `config.compute_test_value` on, a missing `test_value` is computed when read."""
 
     __slots__ = ("__dict__", "_variable")
@@ -81,8 +82,10 @@ class Tag:
     def __init__(self, variable: Variable) -> None:
         self._variable = variable
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tag, (self._variable,), vars(self)
+    def __copy__(self) -> Tag:
+        twin = type(self)(self._variable)
+        vars(twin).update(vars(self))
+        return twin
 
     def __getattr__(self, name: str) -> Any:
         if name != "test_value" or config.compute_test_value == "off":
@@ -95,7 +98,7 @@ class Tag:
 now = itertools.count(1).__next__  # tells what a loop's step has built from what was there before
 
 
-class Variable(Operators):
+class Variable(Operators, Storable):
     """A symbolic tensor: an input if it has no `op`, and otherwise the result of `op` on `inputs`."""
 
     # The Python numbers that a weakly typed variable may equal. It takes the dtype of what it meets.
@@ -166,8 +169,15 @@ class Variable(Operators):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out what is only remembered, such as the functions that `eval` has compiled."""
-        remembered = ("owner", "index", "mentions", "made_at", "_functions")
+        remembered = ("owner", "index", "mentions", "made_at", "_functions", "_lacks_test_value")
         return {key: value for key, value in self.__dict__.items() if key not in remembered}
+
+    def __setstate__(self, state: Any) -> None:
+        """Takes the attributes and tags of this variable and its ancestors, or in format 1 a dict of its own."""
+        for x, attributes, notes in [(self, state, {})] if isinstance(state, dict) else state:
+            vars(x).update(attributes)
+            if notes:
+                vars(x.tag).update(notes)
 
     def __repr__(self) -> str:
         if self.name is not None:

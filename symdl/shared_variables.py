@@ -13,6 +13,7 @@ import numpy as np
 from symdl.device_arrays import device_of, is_device_array, take_device_array
 from symdl.errors import brief, refusal
 from symdl.graph import Variable
+from symdl.storage import Storable
 from symdl.types import TensorType
 
 if TYPE_CHECKING:
@@ -130,7 +131,7 @@ class SharedVariable(Variable):
         self.set_value(np.zeros(self.cell.value.shape, self.dtype))
 
 
-class SharedObject:
+class SharedObject(Storable):
     """What `shared` makes of anything but an array or a number: a holder that graphs cannot use."""
 
     def __init__(self, value: Any, name: str | None, borrow: bool) -> None:

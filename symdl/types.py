@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -11,6 +12,7 @@ import numpy as np
 
 from symdl.configuration import config
 from symdl.errors import refusal
+from symdl.storage import Storable
 
 if TYPE_CHECKING:
     from symdl.graph import Variable
@@ -38,7 +40,7 @@ def dtype_name(dtype: Any) -> str:
     return name
 
 
-class TensorType:
+class TensorType(Storable):
     """A dtype, and for each axis whether it is broadcastable: known to have length 1, and so free to stretch."""
 
     __slots__ = ("broadcastable", "dtype", "name")
@@ -57,6 +59,9 @@ class TensorType:
 
     def __hash__(self) -> int:
         return hash((self.dtype, self.broadcastable))
+
+    def __copy__(self) -> TensorType:
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join('1' if flag else '?' for flag in self.broadcastable)}]"

@@ -26,6 +26,7 @@ from symdl.gradient_rules import (
 )
 from symdl.graph import Apply, Constant, Variable, mentioning, replace, toposort
 from symdl.shared_variables import SharedVariable
+from symdl.storage import Storable
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import extents
 from symdl.types import TensorType
@@ -48,7 +49,7 @@ def _zeros_for(y: Variable) -> Variable:
     return T.zeros_like(y, y.dtype if is_float(y) else config.floatX)
 
 
-class _Application:
+class Application:
     """The callback behind one node of a user's operation."""
 
     def __init__(self, node: Apply) -> None:
@@ -65,7 +66,10 @@ class _Application:
         return checked_gradients(str(self.user_op), inputs, found)
 
 
-class Op:
+_Application = Application  # its name in format 1 of pickles
+
+
+class Op(Storable):
     """Subclasses give `make_node`, or `itypes` and `otypes`, and `perform`, which must be a pure function.
 
     They may add `grad` or `L_op`, `infer_shape`, `connection_pattern`, `__props__` and `default_output`.
@@ -109,7 +113,7 @@ class Op:
             shapes = infer_shape and infer_shape(node, [tuple(extents(x)) for x in node.inputs])
         except NotImplementedError:  # how an operation says that it cannot tell
             shapes = None
-        run, pattern = _Application(node), connection_pattern and connection_pattern(node)
+        run, pattern = Application(node), connection_pattern and connection_pattern(node)
         inputs = _cut_where_unconnected(node.inputs, pattern)
         types = [y.type for y in node.outputs]
         results = callback(str(self), run, inputs, types, run.gradient, shapes, self.has_effect)

@@ -1,11 +1,14 @@
 """What a released symdl pickled must load in every later one. Never rewrite a stored file: add another.
 
-`python - < tests/test_stored_pickles.py > FILE` writes one, with no path in it.
+`python - model < tests/test_stored_pickles.py > FILE`, or `every_callback`, writes one, with no path in it.
 """
 
+import copy
 import gc
 import importlib
+import io
 import pickle
+import pickletools
 import pkgutil
 import subprocess
 import sys
@@ -19,7 +22,11 @@ import scipy.special
 
 import symdl
 import symdl.tensor as T
+import symdl.tensor.fft
+import symdl.tensor.nlinalg
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
+from symdl.storage.kinds import CODE, OBJECTS, VALUES, code_of
+from symdl.storage.writing import encoded
 from symdl.tensor.scalar_op import ScalarOp
 from symdl.tensor.shared_randomstreams import RandomStreams
 from symdl.tensor.signal.pool import pool_2d
@@ -45,7 +52,7 @@ def model():
     }
 
 
-@pytest.mark.parametrize("file", ["symdl_format_1.pkl"])
+@pytest.mark.parametrize("file", ["symdl_format_1.pkl", "symdl_format_2.pkl"])
 def test_a_stored_model_opens_whole(file):
     stored = pickle.loads((Path(__file__).parent / "data" / file).read_bytes())
     states = [np.zeros(3)]
@@ -72,9 +79,97 @@ def test_every_scalar_operation_loads_in_a_fresh_process():
         importlib.import_module(module.name)
     operations = [x for x in gc.get_objects() if type(x) is ScalarOp]
     script = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
-    done = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(operations), capture_output=True)
+    done = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(encoded(operations)), capture_output=True)
     assert done.stdout.decode().strip() == str(operations), done.stderr
 
 
+def every_callback():
+    """Inputs, and outputs that use all the code that a graph can refer to."""
+    m, gradient, linalg, factors = T.dmatrix("m"), symdl.gradient, T.nlinalg, T.slinalg
+    definite, noise, sparse = m @ m.T + T.eye(3), RandomStreams(1), symdl.sparse.csr_from_dense(m)
+    doubled = symdl.OpFromGraph([m], [2 * m], grad_overrides=[gradient.DisconnectedType()()])
+    smooth = [T.sort(m), T.topk(m, 2), factors.expm(m), factors.solve(definite, m), factors.cholesky(definite)]
+    smooth += [linalg.matrix_inverse(definite), linalg.pinv(definite), linalg.det(m), linalg.eigh(definite)[0]]
+    smooth += [linalg.eig(definite)[0], linalg.svd(definite)[1], linalg.svd(definite, compute_uv=False)]
+    smooth += [linalg.qr(definite)[1], linalg.lstsq(definite, m)[0], T.fft.irfft(T.fft.rfft(m)), T.iv(1, m), T.jv(1, m)]
+    smooth += [T.gammainc(2, definite), gradient.grad_clip(m, -1, 0.5), gradient.grad_scale(m, 3), T.Assert()(m, 1)]
+    smooth += [symdl.printing.Print("", [])(m), doubled(m), symdl.sparse.sp_sum(sparse + sparse.T)]
+    rough = [T.unique(m), m.argsort(), gradient.undefined_grad(m), noise.normal([2]), noise.choice([2], 5)]
+    rough += [noise.permutation(n=4), noise.multinomial([2]), symdl.as_op(T.dmatrix, T.dmatrix)(np.negative)(m)]
+    return {
+        "m": m,
+        "smooth": smooth,
+        "rough": rough,
+        "streams": noise,
+        "updates": symdl.OrderedUpdates(noise.updates()),
+    }
+
+
+def values_and_gradient(graph):
+    outputs = [*graph["smooth"], *graph["rough"], T.grad(sum(y.sum() for y in graph["smooth"]), graph["m"])]
+    return symdl.function([graph["m"]], outputs, mode="FAST_COMPILE")(WEIGHTS + np.eye(3))
+
+
+@pytest.mark.parametrize("file", ["callbacks_format_1.pkl", "callbacks_format_2.pkl"])
+def test_stored_callbacks_compute_and_differentiate(file):
+    stored = pickle.loads((Path(__file__).parent / "data" / file).read_bytes())
+    for found, wanted in zip(values_and_gradient(stored), values_and_gradient(every_callback()), strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-12)
+
+
+def test_a_pickle_names_nothing_inside_symdl_and_holds_no_code():
+    everything = model(), every_callback()
+    everything[0]["train"](ROWS)
+    data = pickle.dumps(everything, 2)
+    names = {name for code, name, _ in pickletools.genops(data) if code.name == "GLOBAL"}
+    assert {name for name in names if "symdl" in name or "codegen" in name} == {"symdl.storage restore"}
+    assert b"ELF" not in data
+    assert all(map(code_of, [*VALUES, *OBJECTS, *CODE]))
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(pickle.UnpicklingError, match="a newer symdl wrote this, in format 3"):
+        symdl.storage.restore(3, "node")
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda things: pickle.loads(pickle.dumps(things))])
+def test_deep_graphs_and_chains_of_default_updates_need_no_recursion(duplicate):
+    x = y = T.dscalar("x")
+    counters, middle = [symdl.shared(0.0) for _ in range(1000)], []
+    for counter in counters:
+        y = (y + counter) * 1 + 1
+        counter.default_update, y.tag.note = y, "kept"
+        middle.append(y)
+    y, x, (*_, last), middle = duplicate([y, x, counters, middle])
+    assert (middle[-1], last.default_update, middle[0].tag.note) == (y, y, "kept")
+    assert symdl.function([x], y, mode="FAST_COMPILE")(0) == last.get_value() == 1000
+    assert counters[-1].get_value() == 0
+
+
+def test_a_failed_or_an_interleaved_pickler_loses_nothing():
+    w = symdl.shared(1.0)
+    w.default_update, y = w + 1, w * 2
+    first = pickle.Pickler(file := io.BytesIO())
+    y.tag.bad = lambda: None
+    with pytest.raises((AttributeError, pickle.PicklingError)):
+        pickle.Pickler(io.BytesIO()).dump(y)
+    del y.tag.bad
+    first.dump(T.dscalar())
+    assert pickle.loads(pickle.dumps(w)).default_update.eval() == 2
+    pickle.dumps(y), first.dump(y), file.seek(0)
+    reader = pickle.Unpickler(file)
+    f = symdl.function([], [reader.load(), reader.load()][1])
+    assert [f(), f()] == [2, 4]
+
+
+def test_a_loaded_loop_explains_its_errors_and_a_function_loads_without_its_gpu():
+    rows, start = T.dmatrix("rows"), T.dvector("start")
+    f = symdl.function([rows, start], symdl.scan(T.add, rows, start)[0], device="cuda7")
+    f = pickle.loads(pickle.dumps(f))
+    assert f([[1], [2]], [0]).tolist() == [[1], [3]]
+    with pytest.raises(ValueError, match=r"(?s)the operands of add differ.*'rows' has shape \(2,\)"):
+        f([[1, 2]], [0])
+
+
 if __name__ == "__main__":
-    pickle.dump(model(), sys.stdout.buffer, protocol=4)
+    pickle.dump(globals()[sys.argv[1]](), sys.stdout.buffer, protocol=4)

@@ -179,7 +179,9 @@ class Function:
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _loaded, (list(self.computation.nodes), self._arguments())
+        from symdl.storage.writing import reduced_function
+
+        return reduced_function(self._arguments())
 
     def _leaves(self, args: Sequence[Any]) -> dict[Variable, Any]:
         """The value of each input and shared variable, wherever it is."""
@@ -239,9 +241,21 @@ def _remade(arguments: dict[str, Any]) -> Function:
     return symdl.function(**arguments, no_default_updates=True, on_unused_input="ignore")
 
 
-def _loaded(nodes: Sequence[Variable], arguments: dict[str, Any]) -> Function:
-    """The `nodes` are pickled first, inputs before results, so that a deep graph needs no deep recursion."""
+def loaded_function(arguments: dict[str, Any]) -> Function:
+    """A function that was saved on a GPU which is not here runs wherever new functions do."""
+    if arguments["device"] != "cpu":
+        from codegen.cuda.device import DeviceError, open_device
+
+        try:
+            open_device(int(arguments["device"].removeprefix("cuda")))
+        except DeviceError:
+            arguments = arguments | {"device": None}
     return _remade(arguments)
+
+
+def _loaded(nodes: Sequence[Variable], arguments: dict[str, Any]) -> Function:
+    """What a pickle in format 1 calls."""
+    return loaded_function(arguments)
 
 
 class InterpretedFunction(Function):

@@ -8,6 +8,7 @@ from typing import Any, Self
 from symdl.configuration import config, parse_mode, parse_truth
 from symdl.errors import brief, refusal
 from symdl.rewrite.optimizer import Choice, Optimizer, check_choice, choices_of
+from symdl.storage import Storable
 
 __all__ = [
     "FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "NanGuardMode", "get_default_mode", "get_mode", "predefined_modes",
@@ -22,7 +23,7 @@ _OPTIMIZERS = (
 )  # fmt: skip
 
 
-class Mode:
+class Mode(Storable):
     """Theano's Python linkers interpret, and its others compile. The optimizers None and 'merge' apply no rule."""
 
     _settled: Optimizer | None = None

@@ -92,6 +92,29 @@ def _depending_on(sources: set[Variable], order: Sequence[Variable]) -> set[Vari
     return found
 
 
+def loop_op(
+    parameters: tuple[Variable, ...],
+    written: tuple[Variable, ...],
+    sequences: int,
+    carries: int,
+    row_extents: tuple[tuple[int, ...], ...],
+    stops: bool,
+    truncate: int,
+) -> P.Loop:
+    """The operation for a body as it was written, with the checks that it needs."""
+    from symdl.control.branches import made_lazy  # which makes loops in turn
+
+    runnable = tuple(made_lazy(written))
+    checks = collect_checks(runnable)
+    for old, new in zip(parameters[sequences : sequences + carries], runnable):
+        checks += same_shape(new, extents(old), "a loop's state must keep its shape, {}")
+    for y, own in zip(runnable[carries:], row_extents):
+        wanted = [parameters[n - 1] for n in own]
+        checks += same_shape(y, wanted, "a loop's output must have the same shape, {}, at each step")
+    body = P.Body(parameters, written, runnable, tuple(checks), tuple(check.condition for check in checks))
+    return P.Loop(body, sequences, carries, row_extents, stops, truncate)
+
+
 def loop(
     count: Variable,
     rows: Mapping[Variable, Variable],
@@ -107,8 +130,6 @@ def loop(
     What depends on no placeholder is computed once, before the loop, unless it is among `inside`.
     `since` is when the trip began to be built: what is older stays outside, where users can refer to it.
     """
-    from symdl.control.branches import made_lazy  # which makes loops in turn
-
     row_extents = _row_extents(count, outputs, rows, carries)
     results = [*(carry.new for carry in carries), *outputs, *([] if stop is None else [stop])]
     placeholders = [*rows, *(carry.old for carry in carries)]
@@ -121,26 +142,10 @@ def loop(
     folded = {x for x in edges if isinstance(x, Constant) and x.data.size <= 64 and x.made_at >= (since or 0)}
     outer = [x for x in edges if x not in varying and x not in folded]
     constants = {x: x.type(x.name) for x in (*outer, *(n for own in row_extents for n in own))}
-    written = replace(results, constants)
-    runnable = made_lazy(written)
-
-    checks = collect_checks(runnable)
-    for carry, new in zip(carries, runnable):
-        checks += same_shape(new, extents(carry.old), "a loop's state must keep its shape, {}")
-    for y, own in zip(runnable[len(carries) :], row_extents):
-        checks += same_shape(
-            y, [constants[n] for n in own], "a loop's output must have the same shape, {}, at each step"
-        )
-    body = P.Body(
-        (*placeholders, *constants.values()),
-        tuple(written),
-        tuple(runnable),
-        tuple(checks),
-        tuple(c.condition for c in checks),
-    )
     position = {x: n for n, x in enumerate(constants, 1 + len(placeholders))}
     places = tuple(tuple(position[n] for n in own) for own in row_extents)
-    op = P.Loop(body, len(rows), len(carries), places, stop is not None, truncate)
+    parameters, written = (*placeholders, *constants.values()), tuple(replace(results, constants))
+    op = loop_op(parameters, written, len(rows), len(carries), places, stop is not None, truncate)
     found = P.items(op(count, *rows.values(), *(carry.initial for carry in carries), *constants))
     return Looped(found[0] if op.stops else count, *op.split_results(found))
 

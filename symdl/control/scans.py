@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from symdl import storage
 from symdl import tensor as T
 from symdl.checks import label
 from symdl.configuration import config
@@ -35,6 +36,9 @@ class OrderedUpdates(dict):
         if not isinstance(target, SharedVariable):
             raise refusal(TypeError, f"only shared variables can be updated, and {target!r} is not one")
         super().__setitem__(target, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return storage.restore, (storage.VERSION, "updates"), None, None, iter(self.items())
 
     def __add__(self, other: Any) -> OrderedUpdates:
         more = dict(other)

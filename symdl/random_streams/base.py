@@ -10,6 +10,7 @@ from symdl.configuration import config
 from symdl.errors import NullTypeGradError, refusal
 from symdl.graph import Variable
 from symdl.shared_variables import SharedVariable
+from symdl.storage import Storable
 from symdl.tensor.conversion import common_dtype, constant_value
 from symdl.tensor.layout import as_shape, extent, index_constant
 from symdl.tensor.scalar_op import ScalarOp, pad_left, same
@@ -57,7 +58,7 @@ def leading_shape(size: Any, ndim: int | None, rows: Variable, *parameters: Vari
     return draw_shape(size, ndim, rows.sum(-1), *parameters)
 
 
-class Streams:
+class Streams(Storable):
     def __init__(self, seed: Any) -> None:
         self.default_instance_seed = seed
         self.state_updates: list[tuple[SharedVariable, Variable]] = []

@@ -1,0 +1,126 @@
+"""The name that each class and function has in a pickle, and where it is now. A name is never changed or reused."""
+
+from __future__ import annotations
+
+import pkgutil
+from functools import cache
+from typing import Any
+
+# These are stored as their fields, in order.
+VALUES = {
+    "map": "primitives:Map",
+    "reduce": "primitives:Reduce",
+    "accumulate": "primitives:Accumulate",
+    "contract": "primitives:Contract",
+    "dimshuffle": "primitives:DimShuffle",
+    "reflag": "primitives:Reflag",
+    "reshape": "primitives:Reshape",
+    "broadcast": "primitives:Broadcast",
+    "sum to": "primitives:SumTo",
+    "window": "primitives:Window",
+    "selection": "primitives:Selection",
+    "gather": "primitives:Gather",
+    "scatter": "primitives:Scatter",
+    "concat": "primitives:Concat",
+    "iota": "primitives:Iota",
+    "size": "primitives:Size",
+    "softmax": "primitives:Softmax",
+    "log softmax": "primitives:LogSoftmax",
+    "log sum exp": "primitives:LogSumExp",
+    "correlate": "primitives:Correlate",
+    "item": "primitives:Item",
+    "callback": "primitives:Callback",
+    "if else": "primitives:IfElse",
+    "override": "gradient_rules:Override",
+    "in": "compile.computation:In",
+    "out": "compile.computation:Out",
+    "sparse type": "sparse.variables:SparseType",
+    "solve": "tensor.slinalg:Solve",
+    "cholesky": "tensor.slinalg:Cholesky",
+    "exchange": "distributed.collectives:_Exchange",
+}
+
+# These are stored as their attributes.
+OBJECTS = {
+    "mode": "compile.modes:Mode",
+    "debug mode": "compile.modes:DebugMode",
+    "nan guard mode": "compile.modes:NanGuardMode",
+    "sparse variable": "sparse.variables:SparseVariable",
+    "sparse shared variable": "sparse.variables:SparseSharedVariable",
+    "updates": "control.scans:OrderedUpdates",
+    "shared object": "shared_variables:SharedObject",
+    "native streams": "random_streams.native_streams:MRG_RandomStreams",
+    "numpy streams": "random_streams.numpy_streams:RandomStreams",
+    "gradient rule": "gradient_rules:_Rule",
+    "disconnected type": "gradient_rules:DisconnectedType",
+    "print": "printing:Print",
+    "function op": "user_ops:FromFunctionOp",
+    "graph op": "user_ops:OpFromGraph",
+}
+
+# These are only referred to: the classes of variables, and what callbacks and their gradients run.
+CODE = {
+    "variable": "graph:Variable",
+    "constant": "graph:Constant",
+    "shared variable": "shared_variables:SharedVariable",
+    "random state variable": "random_streams.numpy_streams:RandomStateSharedVariable",
+    "one result": "tensor.external:_listed",
+    "insist": "tensor.guards:_insist",
+    "print attributes": "printing:_print_attributes",
+    "clipped gradient": "gradient_rules:_clipped",
+    "scaled gradient": "gradient_rules:_scaled",
+    "undefined gradient": "gradient_rules:_undefined",
+    "sort gradient": "tensor.sorting:_unsorted",
+    "top places": "tensor.sorting:_top_places",
+    "unique": "tensor.sorting:_distinct",
+    "scipy linalg": "tensor.slinalg:_from_scipy",
+    "expm gradient": "tensor.slinalg:_expm_gradient",
+    "inverse gradient": "tensor.nlinalg:_inverse_gradient",
+    "pinv gradient": "tensor.nlinalg:_pinv_gradient",
+    "det gradient": "tensor.nlinalg:_det_gradient",
+    "eigh gradient": "tensor.nlinalg:_eigh_gradient",
+    "eig": "tensor.nlinalg:_real_eig",
+    "eig gradient": "tensor.nlinalg:_eig_gradient",
+    "singular values gradient": "tensor.nlinalg:_values_gradient",
+    "svd gradient": "tensor.nlinalg:_svd_gradient",
+    "qr gradient": "tensor.nlinalg:_qr_gradient",
+    "lstsq": "tensor.nlinalg:_least_squares",
+    "lstsq gradient": "tensor.nlinalg:_lstsq_gradient",
+    "rfft": "tensor.fft:_analyse",
+    "rfft gradient": "tensor.fft:_of_spectrum",
+    "irfft": "tensor.fft:_synthesise",
+    "irfft gradient": "tensor.fft:_of_signal",
+    "scipy special": "tensor.approximations:from_scipy",
+    "special gradient": "tensor.special:_by_argument",
+    "iv slope": "tensor.special:_iv_slope",
+    "jv slope": "tensor.special:_jv_slope",
+    "gamma density": "tensor.special:_gamma_density",
+    "sparse pattern": "sparse.structure:_sort",
+    "draw": "random_streams.numpy_streams:_run",
+    "draw by method": "random_streams.numpy_streams:_by_method",
+    "draw choices": "random_streams.numpy_streams:_choices",
+    "draw permutations": "random_streams.numpy_streams:_permutations",
+    "draw multinomials": "random_streams.numpy_streams:_multinomials",
+}
+
+# Methods that are stored with their objects.
+METHODS = {
+    "solve": "_solve",
+    "factor": "_factor",
+    "own gradient": "_gradient",
+    "gradient": "gradient",
+    "values": "values",
+}
+
+_PLACES = VALUES | OBJECTS | CODE
+_KINDS = {f"symdl.{place}": kind for kind, place in _PLACES.items()}
+
+
+def kind_of(code: Any) -> str | None:
+    """Of a class or a function."""
+    return _KINDS.get(f"{code.__module__}:{code.__qualname__}")
+
+
+@cache
+def code_of(kind: str) -> Any:
+    return pkgutil.resolve_name(f"symdl.{_PLACES[kind]}")

@@ -1,0 +1,80 @@
+"""Makes each kind of thing in a pickle again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symdl.compile.base import loaded_function
+from symdl.control.loops import loop_op
+from symdl.errors import Origin
+from symdl.gradient_rules import NullType
+from symdl.graph import Apply, Constant, Variable
+from symdl.shared_variables import Cell
+from symdl.storage.kinds import METHODS, OBJECTS, code_of
+from symdl.tensor.scalar_op import BY_NAME, ScalarOp
+from symdl.tensor.special import polygamma_op
+from symdl.types import TensorType, TupleType
+from symdl.user_ops import Application
+
+
+def _node(fields: Sequence[Any]) -> Variable:
+    _, kind, type, op, name, origin, literals, held, inputs = fields
+    x = object.__new__(kind)
+    x.type, x.op, x.inputs = TensorType(*type) if isinstance(type, tuple) else type, op, inputs
+    x.name, x.origin, x.literals = name, Origin(*origin), literals
+    if isinstance(x, Constant):
+        x.data = held
+        x.data.flags.writeable = False
+    elif held is not None:
+        x.cell = held
+    return x
+
+
+def cell(value: np.ndarray) -> Cell:
+    made = Cell()
+    made.store(value)
+    return made
+
+
+def scalar_op(name: str) -> ScalarOp:
+    if name.startswith("polygamma"):  # made on demand, as each is another's derivative
+        return polygamma_op(int(name.removeprefix("polygamma")))
+    if name not in BY_NAME:
+        import symdl.random_streams
+        import symdl.sparse
+        import symdl.tensor.fft
+        import symdl.tensor.nlinalg  # noqa: F401
+    return BY_NAME[name]
+
+
+def _application(op: Any, inputs: Sequence[Variable], outputs: Sequence[Variable], notes: Any) -> Application:
+    node = Apply(op, inputs, [])
+    node.outputs += outputs  # afterwards, or they would be given a new callback
+    vars(node.tag).update(notes)
+    return Application(node)
+
+
+_MAKERS: dict[str, Callable[..., Any]] = {
+    "node": _node,
+    "function": loaded_function,
+    "cell": cell,
+    "scalar": scalar_op,
+    "loop": loop_op,
+    "application": _application,
+    "type": TensorType,
+    "tuple type": TupleType,
+    "null type": lambda why, *like: NullType(why, TensorType(*like)),
+    "partial": lambda function, args, keywords: partial(function, *args, **keywords),
+    "method": lambda owner, name, is_own: getattr(owner, METHODS[name] if is_own else name),
+    "code": code_of,
+}
+
+
+def restored(kind: str, fields: Sequence[Any]) -> Any:
+    if kind in OBJECTS:
+        return code_of(kind).__new__(code_of(kind))  # pickle fills in its attributes
+    return (_MAKERS.get(kind) or code_of(kind))(*fields)
