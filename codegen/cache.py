@@ -5,19 +5,20 @@ Files are written under a temporary name and renamed, so processes share a folde
 
 from __future__ import annotations
 
-import atexit
 import hashlib
 import os
 import pickle
-import shutil
-import stat
 import tempfile
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+from codegen.files import write_whole
+
+Loaded = TypeVar("Loaded")
 _DIGEST_LENGTH = 32
 
 
@@ -37,97 +38,113 @@ def source_digest(folder: Path) -> str:
     return digest(*(Path(file).read_bytes() for file in files if file.endswith((".py", ".c", ".h", ".cuh"))))
 
 
-@dataclass(frozen=True)
-class Entry:
-    binary: Path
+class Entry(NamedTuple):
+    binary: bytes
     notes: Any
 
 
-@cache
-def _scratch_folder() -> Path:
-    folder, creator = tempfile.mkdtemp(prefix="symdl-"), os.getpid()
-    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == creator else None)
-    return Path(folder)
+def _file_name(binary: bytes) -> str:
+    return digest(binary) + ".bin"
 
 
-def write_whole(path: Path, data: bytes, is_precious: bool = True) -> None:
-    """Readers find the old contents or the new. A precious file is on the disk first, and has the usual permissions."""
-    path = Path(os.path.realpath(path))
-    temporary = path.with_name(f"{os.urandom(8).hex()}.part")
-    try:
-        with open(
-            os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if is_precious else 0o600), "wb"
-        ) as file:
-            file.write(data)
-            if is_precious:
-                file.flush()
-                os.fsync(file.fileno())
-        if is_precious and path.exists():
-            shutil.copymode(path, temporary)
-        os.replace(temporary, path)
-    except BaseException as error:
-        temporary.unlink(missing_ok=True)
-        if isinstance(error, OSError):
-            error.filename, error.filename2 = str(path), None
-        raise
+def _files(folder: Path) -> list[tuple[float, int, str]]:
+    """The time of its last use, the size and the path of each."""
+    found = []
+    for file in os.scandir(folder):
+        if file.name.endswith((".bin", ".notes", ".part")):
+            with suppress(FileNotFoundError):  # another process has renamed or removed it
+                found.append((file.stat().st_mtime, file.stat().st_size, file.path))
+    return found
 
 
-def _write(path: Path, data: bytes) -> None:
-    write_whole(path, data, is_precious=False)
+def _remove(files: Iterable[tuple[float, int, str]]) -> None:
+    for *_, path in files:
+        Path(path).unlink(missing_ok=True)
+
+
+_room: dict[Path, int] = {}  # for each folder, what this process may add before it looks at the size again
 
 
 class Cache:
-    """Entries hold code that gets run, so they count only in a folder that no other user can write."""
+    """Entries hold code that gets run, so they count only in a folder that no other user can write.
 
-    def __init__(self, base: str | Path) -> None:
-        self.folder = Path(base).expanduser().absolute() / f"symdl-{os.getuid()}"
+    Past `most_bytes`, those that have gone unused the longest are removed.
+    """
 
-    def _check_private(self) -> None:
-        status = self.folder.lstat()
-        if status.st_uid != os.getuid() or status.st_mode & 0o022 or not stat.S_ISDIR(status.st_mode):
-            raise PermissionError(f"others can write to {self.folder}")
+    def __init__(self, base: str | Path, most_bytes: int) -> None:
+        self.folder, self.most_bytes = Path(base).expanduser().absolute() / f"symdl-{os.getuid()}", most_bytes
+
+    @contextmanager
+    def _opened(self) -> Iterator[Path]:
+        """A path to the very folder that was checked, whatever the owners of those above it rename meanwhile."""
+        handle = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            status, pinned = os.fstat(handle), Path(f"/proc/self/fd/{handle}")
+            if status.st_uid != os.getuid() or status.st_mode & 0o022:
+                raise PermissionError(f"others can write to {self.folder}")
+            yield pinned if pinned.exists() else self.folder
+        finally:
+            os.close(handle)
 
     def prepare(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._check_private()
-
-    def _files(self) -> list[Path]:
-        return [path for path in self.folder.iterdir() if path.suffix in (".bin", ".notes", ".part")]
+        with self._opened() as folder:
+            if not os.access(folder, os.W_OK):
+                raise PermissionError(f"{self.folder} cannot be written")
 
     def usage(self) -> tuple[int, int]:
         """The number of entries, and their bytes."""
-        files, nbytes = self._files(), 0
-        for path in files:
-            with suppress(FileNotFoundError):  # another process has renamed it
-                nbytes += path.stat().st_size
-        return sum(path.suffix == ".notes" for path in files), nbytes
+        with self._opened() as folder:
+            files = _files(folder)
+        return sum(path.endswith(".notes") for *_, path in files), sum(size for _, size, _ in files)
 
     def clear(self) -> None:
         """Routines that are loaded keep running."""
-        for path in self._files():
-            path.unlink(missing_ok=True)
+        with self._opened() as folder:
+            _remove(_files(folder))
 
     def get(self, key: str) -> Entry | None:
         try:
-            self._check_private()
-            data = (self.folder / f"{key}.notes").read_bytes()
-            if data[:_DIGEST_LENGTH] != digest(data[_DIGEST_LENGTH:]).encode():
-                return None
-            name, notes = pickle.loads(data[_DIGEST_LENGTH:])
-            binary = self.folder / name
-            return Entry(binary, notes) if digest(binary.read_bytes()) == binary.stem else None
+            with self._opened() as folder:
+                data = (folder / f"{key}.notes").read_bytes()
+                if data[:_DIGEST_LENGTH] != digest(data[_DIGEST_LENGTH:]).encode():
+                    return None
+                name, notes = pickle.loads(data[_DIGEST_LENGTH:])
+                binary = (folder / name).read_bytes()
+                with suppress(OSError):  # a read-only cache still serves
+                    os.utime(folder / name)
+                    os.utime(folder / f"{key}.notes")
         except OSError:
             return None
+        return Entry(binary, notes) if _file_name(binary) == name else None
+
+    def _make_room(self, folder: Path, nbytes: int) -> None:
+        """A look at every file is slow, so it leaves room for a while."""
+        if _room.get(self.folder, 0) < nbytes:
+            files, spare = sorted(_files(folder), reverse=True), self.most_bytes // 10
+            totals = accumulate(size for _, size, _ in files)
+            _remove(file for file, total in zip(files, totals) if total > self.most_bytes - spare - nbytes)
+            _room[self.folder] = spare + nbytes
+        _room[self.folder] -= nbytes
 
     def put(self, key: str, binary: bytes, notes: Any = None) -> Entry:
-        """Stores an entry. Where the folder cannot take it, it lasts as long as this process."""
-        name = digest(binary) + ".bin"
-        data = pickle.dumps((name, notes))
-        try:
+        """Stores an entry, if the folder can take it."""
+        data = pickle.dumps((_file_name(binary), notes))
+        data = digest(data).encode() + data
+        with suppress(OSError):
             self.prepare()
-            _write(self.folder / name, binary)
-            _write(self.folder / f"{key}.notes", digest(data).encode() + data)
-            return Entry(self.folder / name, notes)
-        except OSError:
-            _write(_scratch_folder() / name, binary)
-            return Entry(_scratch_folder() / name, notes)
+            with self._opened() as folder:
+                if len(binary) + len(data) <= self.most_bytes:
+                    self._make_room(folder, len(binary) + len(data))
+                    write_whole(folder / _file_name(binary), binary, is_precious=False)
+                    write_whole(folder / f"{key}.notes", data, is_precious=False)
+        return Entry(binary, notes)
+
+    def load(self, binary: bytes, loader: Callable[[Path], Loaded]) -> Loaded:
+        """Gives a dynamic loader a file to open: the cache's, or else a copy that lasts only until it has."""
+        with suppress(ImportError, OSError), self._opened() as folder:
+            if (path := folder / _file_name(binary)).read_bytes() == binary:
+                return loader(path)
+        with tempfile.TemporaryDirectory(prefix="symdl-") as scratch:
+            (path := Path(scratch, _file_name(binary))).write_bytes(binary)
+            return loader(path)

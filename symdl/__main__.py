@@ -5,9 +5,8 @@ import os
 import sys
 import textwrap
 
-from codegen.cache import Cache
 from symdl.compat.running import run_program
-from symdl.configuration import config
+from symdl.configuration import configured_cache
 from symdl.inspecting.doctor import describe_cache, findings
 
 
@@ -34,7 +33,7 @@ def _cache(action: str) -> None:
     if (finding := describe_cache()).is_fault:
         sys.exit(f"{finding.text}\n{finding.advice}")
     if action == "clear":
-        Cache(config.base_compiledir).clear()
+        configured_cache().clear()
     print(f"{'Cleared ' * (action == 'clear')}{finding.text}")
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import platformdirs
 
+from codegen.cache import Cache
 from symdl.errors import nearest
 
 
@@ -37,6 +38,12 @@ def parse_device(value: Any) -> str:
 def _count(value: Any) -> int:
     if not str(value).isdecimal() or int(value) > 256:
         raise ValueError("it must be a whole number up to 256, or 0 for all the cores")
+    return int(value)
+
+
+def _megabytes(value: Any) -> int:
+    if not str(value).isdecimal():
+        raise ValueError("it must be a whole number")
     return int(value)
 
 
@@ -66,6 +73,7 @@ _SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "device": ("cpu", parse_device),
     "mode": ("FAST_RUN", parse_mode),
     "base_compiledir": (platformdirs.user_cache_dir("symdl"), os.fspath),
+    "cache_megabytes": (1000, _megabytes),
     "on_unused_input": ("raise", _one_of("raise", "warn", "ignore")),
     "cc": (os.environ.get("CC", "cc"), str),
     "tf32": (False, parse_truth),
@@ -114,6 +122,7 @@ class Config:
     device: str
     mode: Any
     base_compiledir: str
+    cache_megabytes: int
     on_unused_input: str
     cc: str
     threads: int
@@ -214,6 +223,10 @@ try:
     config = Config(os.environ)
 except ValueError as error:
     raise error.with_traceback(None) from None
+
+
+def configured_cache() -> Cache:
+    return Cache(config.base_compiledir, config.cache_megabytes * 10**6)
 
 
 @contextmanager

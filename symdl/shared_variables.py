@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import copy
+import os
 import threading
+import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +17,7 @@ import numpy as np
 from symdl.device_arrays import device_of, is_device_array, take_device_array
 from symdl.errors import brief, refusal
 from symdl.graph import Variable
+from symdl.locks import new_lock
 from symdl.storage import Storable
 from symdl.types import TensorType
 
@@ -24,6 +29,7 @@ _ALIGNMENT = 64
 # Has an item for each thread that holds or awaits cells. While it is empty, a short native call,
 # which never lets go of the interpreter lock, has no need to take the cells' locks.
 HOLDERS: list[None] = []
+_CELLS: weakref.WeakValueDictionary[int, Cell] = weakref.WeakValueDictionary()
 
 
 def _aligned_copy(value: np.ndarray) -> np.ndarray:
@@ -41,10 +47,11 @@ class Cell:
     memory, if there is one. Native code reads those two slots.
     """
 
-    __slots__ = ("array", "lent", "lock", "resident")
+    __slots__ = ("__weakref__", "array", "lent", "lock", "resident")
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
+        _CELLS[id(self)] = self
 
     @property
     def value(self) -> Any:
@@ -87,6 +94,25 @@ def holding(cells: Iterable[Cell]) -> Iterator[None]:
         for cell in in_lock_order(cells):
             stack.enter_context(cell.lock)
         yield
+
+
+def set_together(cells: Iterable[Cell], **slots: Iterable[Any]) -> None:
+    """Gives each cell its value of each slot, in C, where Ctrl-C cannot come between two of them."""
+    changes = [(cell, *pair) for cell, *values in zip(cells, *slots.values()) for pair in zip(slots, values)]
+    deque(starmap(setattr, changes), maxlen=0)
+
+
+class _Fork(ExitStack, threading.local):
+    """Waits for the calls of other threads, so that the child has no half-made update."""
+
+    def wait(self) -> None:
+        cells = (reference() for reference in _CELLS.valuerefs())
+        self.enter_context(holding([cell for cell in cells if cell is not None]))
+
+
+if hasattr(os, "register_at_fork"):
+    _FORK = _Fork()
+    os.register_at_fork(before=_FORK.wait, after_in_parent=_FORK.close, after_in_child=_FORK.close)
 
 
 class SharedVariable(Variable):

@@ -34,14 +34,6 @@ def test_a_cache_hit_skips_the_optimizer_and_still_blames_the_right_script(tmp_p
     assert 'other.py", line 3' in again.stderr
 
 
-@pytest.mark.parametrize("pattern", ["*.bin", "*.notes"])
-def test_damaged_entries_are_rebuilt(tmp_path, pattern):
-    run(tmp_path)
-    for file in tmp_path.rglob(pattern):
-        file.write_bytes(file.read_bytes()[:200])
-    assert run(tmp_path).stdout == "6.0 True\n"
-
-
 def test_a_cache_that_others_can_write_or_nobody_can_is_not_used(tmp_path):
     run(tmp_path)
     (folder,) = (tmp_path / "cache").iterdir()

@@ -84,6 +84,13 @@ def is_long(program: Program) -> bool:
     return any(isinstance(step, Repeat | Invoke) for step in program.steps) or None in works or sum(works) > _LONG_CALL
 
 
+def _may_be_slow(trip: Program) -> bool:
+    """Whether a look at the clock, for Ctrl-C, is nothing beside a trip of a loop."""
+    steps = list(trip.all_steps())
+    work = sum(E.estimate(step.work) for step in steps if isinstance(step, Kernel))
+    return work > _LONG_CALL or any(isinstance(step, Invoke | Repeat) for step in steps)
+
+
 class _RoutinePrinter(VectorPrinter):
     def __init__(self, program: Program, cpu: Cpu, helpers: dict[str, str], kernels: KernelTable) -> None:
         super().__init__(helpers, cpu)
@@ -160,7 +167,8 @@ class _RoutinePrinter(VectorPrinter):
         with self.block(f"while ({trips} < {self.value(step.count)})"):
             self.bind(step.var, trips, self.depth)
             self.steps(step.body)
-            self.line(f"if (++{trips} % {_TRIPS_BETWEEN_POLLS} == 0 && host->interrupted(host)) return {RAISED};")
+            between = 1 if _may_be_slow(step.body) else _TRIPS_BETWEEN_POLLS
+            self.line(f"if (++{trips} % {between} == 0 && host->interrupted(host)) return {RAISED};")
             if step.stop is not None:
                 self.line(f"if ({self.value(step.stop)}) break;")
         if step.stop is not None:

@@ -13,7 +13,8 @@ typedef long long i64;
 #include "host.h"
 #include "team.h"
 
-enum { NO_MEMORY = -1, WRONG_GUESS = -2, RAISED = -3, MOST_VARIANTS = 4, POOLED_BYTES = 8192 };
+/* There are at most four variants, unless Ctrl-C has kept Python from noting one that it added. */
+enum { NO_MEMORY = -1, WRONG_GUESS = -2, RAISED = -3, MOST_VARIANTS = 8, POOLED_BYTES = 8192 };
 enum { STRICT = 1, DOWNCAST = 2, ANY_PYTHON_FLOAT = 4 };
 
 /* A row of the tables that Python packs into bytes. `extra` is an argument's conversion flags, or

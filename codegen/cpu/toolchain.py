@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.machinery
 import importlib.util
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -46,15 +47,25 @@ class CompilerError(RuntimeError):
     """There is no C compiler, or it cannot build what it was given."""
 
 
+def _packaged_compiler() -> list[str]:
+    """Zig's Clang, from the extra `cc`. Left to itself it would build for this very processor."""
+    spec = importlib.util.find_spec("ziglang")
+    return [str(Path(spec.origin).with_name("zig")), "cc", "-mcpu=baseline", "-g0"] if spec and spec.origin else []
+
+
 class Compiler:
     def __init__(self, command: str) -> None:
         words = shlex.split(command)
+        if words == ["zig"] or (words == ["cc"] and not shutil.which("cc")):
+            words = _packaged_compiler() or words
         program = shutil.which(words[0]) if words and os.name == "posix" else None
         if program is None:
-            raise CompilerError(f"no C compiler was found by the name {command!r}")
+            raise CompilerError(f'no C compiler was found by the name {command!r}; pip install ".[cc]" brings one')
         self.command = [program, *words[1:]]
         status = os.stat(program)
-        self.identity = repr((self.command, status.st_size, status.st_mtime_ns, os.uname().machine))
+        self.identity = repr(
+            (self.command, status.st_size, status.st_mtime_ns, os.uname().machine, platform.libc_ver())
+        )
 
     @cached_property
     def tuning(self) -> list[str]:
@@ -102,5 +113,9 @@ def load_runtime(compiler: Compiler, cache: Cache) -> ModuleType:
         flags = ["-O1", "-DNDEBUG", "-pthread", *(f"-I{folder}" for folder in folders)]
         flags += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
         entry = cache.put(key, compiler.build((here / "runtime.c").read_text(), flags))
-    loader = importlib.machinery.ExtensionFileLoader("symdl_runtime", str(entry.binary))
+    return cache.load(entry.binary, _imported)
+
+
+def _imported(path: Path) -> ModuleType:
+    loader = importlib.machinery.ExtensionFileLoader("symdl_runtime", str(path))
     return importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path))

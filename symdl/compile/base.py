@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,8 @@ from symdl.compile.routine import Instrument, Stopwatch, Target
 from symdl.compile.variants import Variant, generic
 from symdl.errors import brief, refusal
 from symdl.graph import Variable
-from symdl.shared_variables import SharedVariable, holding
+from symdl.locks import new_lock
+from symdl.shared_variables import SharedVariable, holding, set_together
 
 if TYPE_CHECKING:
     from symdl.compile.generate import Generated
@@ -47,7 +48,7 @@ class Function:
         self.computation, self.name = computation, name
         self._parameters, self._returns, self._target = parameters, returns, target
         self._stateful = [n for n, spec in enumerate(parameters) if spec.update is not None]
-        self._keeping_state = threading.RLock()
+        self._keeping_state = new_lock()
         self._single = returns.single and not self._stateful
         self._direct = returns.keys is None and not self._stateful  # whether results need no more work
         self._defaults = {
@@ -273,6 +274,6 @@ class InterpretedFunction(Function):
             for x in computation.shared:
                 x.cell.on_host()
             results = [np.array(value, order="C") for value in self._compute(self._leaves(args))]
-            for target, value in zip(computation.updates, results[len(computation.outputs) :]):
-                target.cell.array, target.cell.lent = value, None
+            cells = [target.cell for target in computation.updates]
+            set_together(cells, array=results[len(computation.outputs) :], lent=repeat(None))
         return results[0] if self._single else results[: len(computation.outputs)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from codegen.cache import Cache, Entry, digest, source_digest
+from codegen.cache import Entry, digest, source_digest
 from codegen.program import FAILED_IN_LOOP
 from symdl.checks import label
 from symdl.compile.base import Function
@@ -20,10 +19,11 @@ from symdl.compile.computation import Computation
 from symdl.compile.interpreter import Interpreter, Rehearsal, failure
 from symdl.compile.routine import Instrument, Routine, Stopwatch
 from symdl.compile.variants import Strides, Variant, next_variant, why_not
-from symdl.configuration import config
+from symdl.configuration import configured_cache
 from symdl.control.callbacks import call_python
 from symdl.errors import brief, refusal
 from symdl.graph import Constant
+from symdl.locks import new_lock
 from symdl.primitives import Callback
 
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ class CompiledFunction(Function):
     _instrument: Instrument | None = None
 
     def _prepare(self) -> None:
-        self._cache = Cache(config.base_compiledir)
-        self._compiling = threading.RLock()
+        self._cache = configured_cache()
+        self._compiling = new_lock()
 
     def _toolchain(self) -> object:
         """All that the machine code depends on, besides symdl and the computation."""
@@ -57,7 +57,9 @@ class CompiledFunction(Function):
     def _build(self, source: str) -> bytes:
         raise NotImplementedError
 
-    def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> Sequence[Any]:
+    def _load(
+        self, variant: Variant, binary: bytes, routine: Routine, constants: Sequence[np.ndarray]
+    ) -> Sequence[Any]:
         """Returns the constants where the routine finds them."""
         raise NotImplementedError
 

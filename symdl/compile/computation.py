@@ -203,6 +203,19 @@ def _one_for_each_cell(shared: Sequence[SharedVariable]) -> dict[SharedVariable,
     return {x: first.setdefault(x.cell, x) for x in shared}
 
 
+def _one_update_each(
+    new_values: Mapping[SharedVariable, Variable], owners: Mapping[SharedVariable, SharedVariable], explicit: set[Any]
+) -> tuple[list[SharedVariable], list[Variable]]:
+    """The default updates of clones apply in turn, as those of a layer's running statistics do if it is used twice."""
+    latest: dict[SharedVariable, Variable] = {}
+    is_explicit = {owners[x] for x in explicit}
+    for x, new in new_values.items():
+        if (owner := owners[x]) in latest and owner in is_explicit:
+            raise refusal(ValueError, "a shared variable and its clone, which has the same storage, are both updated")
+        latest[owner] = replace([new], {x: latest[owner]})[0] if owner in latest else new
+    return list(latest), list(latest.values())
+
+
 def report_unused_input(position: int, name: str, action: str) -> None:
     message = f"input {position}, {name}, is not used; pass on_unused_input='ignore' if that is meant"
     if action == "raise":
@@ -223,6 +236,7 @@ def build_computation(
     if not isinstance(no_default_updates, bool | list | tuple | set):
         raise refusal(TypeError, "no_default_updates must be True, False or a list of shared variables")
     replacements, new_values = _replacements(inputs, givens), _explicit_updates(updates)
+    explicit = set(new_values)
     pending = [*map(as_tensor_variable, outputs), *new_values.values()]
     roots: list[Variable] = []
     seen: dict[Variable, None] = {}
@@ -250,9 +264,7 @@ def build_computation(
         if x not in used:
             report_unused_input(position, label(x), on_unused_input)
     owners = _one_for_each_cell([x for x in seen | dict.fromkeys(new_values) if isinstance(x, SharedVariable)])
-    targets = [owners[x] for x in new_values]
-    if len(set(targets)) < len(targets):
-        raise refusal(ValueError, "a shared variable and its clone, which has the same storage, are both updated")
+    targets, roots[len(outputs) :] = _one_update_each(dict(zip(new_values, roots[len(outputs) :])), owners, explicit)
     clones: dict[Variable, Variable] = {x: owner for x, owner in owners.items() if x is not owner}
     roots = made_lazy(replace(roots, clones) if clones else roots)
     shared = list(dict.fromkeys(owners.values()))

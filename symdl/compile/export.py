@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from codegen.cache import write_whole
 from codegen.cpu.standalone import Alternative, Array, Library
 from codegen.cpu.target import INSTRUCTION_SETS, Cpu
+from codegen.files import write_whole
 from codegen.program import Invoke
 from symdl.checks import Check
 from symdl.compile.base import Function

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,8 +17,9 @@ from symdl.compile.routine import Instrument, Routine, Stopwatch, Target
 from symdl.compile.scopes import FunctionScope
 from symdl.compile.variants import Variant
 from symdl.graph import Variable
+from symdl.locks import new_lock
 
-GENERATING = threading.RLock()  # expressions are interned in one table
+GENERATING = new_lock()  # expressions are interned in one table
 
 
 class Generated(NamedTuple):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
-from itertools import takewhile
-from pathlib import Path
+from itertools import repeat, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from symdl.compile.variants import Shapes, Variant
 from symdl.configuration import config
 from symdl.device_arrays import is_device_array, take_device_array
 from symdl.errors import brief
-from symdl.shared_variables import HOLDERS, holding
+from symdl.shared_variables import HOLDERS, holding, set_together
 
 
 class _Loaded(NamedTuple):
@@ -50,12 +49,14 @@ class GpuFunction(CompiledFunction):
     def _build(self, source: str) -> bytes:
         return compile_cubin(source, self._device.architecture)[0]
 
-    def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> Sequence[Any]:
+    def _load(
+        self, variant: Variant, binary: bytes, routine: Routine, constants: Sequence[np.ndarray]
+    ) -> Sequence[Any]:
         with self._device as device:
             wanted = [
                 (dtype, home >= 0 or n in self._returns.on_device) for n, (dtype, _, home) in enumerate(routine.results)
             ]
-            session = Session(device, binary.read_bytes(), routine.launcher, self._tf32, wanted)
+            session = Session(device, binary, routine.launcher, self._tf32, wanted)
             self._loaded.append(
                 _Loaded(lru_cache(64)(variant.extents), routine, session, list(map(device.upload, constants)))
             )
@@ -132,6 +133,6 @@ class GpuFunction(CompiledFunction):
     def _kept(self, loaded: _Loaded, results: Sequence[Any]) -> Any:
         """The outputs. The other results become the values of shared variables."""
         count = len(self.computation.outputs)
-        for result, (_, _, home) in zip(results[count:], loaded.routine.results[count:]):
-            self._cells[home].keep(result)
+        cells = [self._cells[home] for *_, home in loaded.routine.results[count:]]
+        set_together(cells, resident=results[count:], array=repeat(None), lent=repeat(None))
         return results[0] if self._single else results[:count]

@@ -8,18 +8,16 @@ import os
 from array import array
 from collections.abc import Iterable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from codegen.cache import Cache
 from codegen.cpu.target import Cpu, available_threads
 from codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, load_runtime
 from symdl.compile.compiled import CompiledFunction
 from symdl.compile.routine import Routine
 from symdl.compile.variants import Strides, Variant
-from symdl.configuration import config
+from symdl.configuration import config, configured_cache
 from symdl.errors import brief
 from symdl.shared_variables import HOLDERS, Cell, in_lock_order
 
@@ -73,9 +71,10 @@ class NativeFunction(CompiledFunction):
             if all(step >= 0 and step % x.itemsize == 0 for step in x.strides)
         )
 
-    def _load(self, variant: Variant, binary: Path, routine: Routine, constants: Sequence[np.ndarray]) -> Sequence[Any]:
-        self._add_variant(
-            os.fsencode(binary),
+    def _load(
+        self, variant: Variant, binary: bytes, routine: Routine, constants: Sequence[np.ndarray]
+    ) -> Sequence[Any]:
+        tables = (
             _table(n for shape in variant.shapes for n in shape),
             _table(
                 steps[axis] * np.dtype(x.dtype).itemsize if (steps := dict(variant.strides).get(n)) else -1
@@ -87,6 +86,7 @@ class NativeFunction(CompiledFunction):
             tuple(constants),
             routine.is_long,
         )
+        self._cache.load(binary, lambda path: self._add_variant(os.fsencode(path), *tables))
         return constants
 
     @brief
@@ -102,9 +102,7 @@ class NativeFunction(CompiledFunction):
 def native_function_class(command: str) -> type[NativeFunction]:
     """Raises CompilerError if the runtime cannot be built with this C compiler."""
     compiler = Compiler(command)
-    runtime = _runtime.get("module") or _runtime.setdefault(
-        "module", load_runtime(compiler, Cache(config.base_compiledir))
-    )
+    runtime = _runtime.get("module") or _runtime.setdefault("module", load_runtime(compiler, configured_cache()))
     runtime.connect(Cell.array, Cell.lent, HOLDERS)  # type: ignore[misc]
     return type("Function", (runtime.Dispatcher, NativeFunction), {"compiler": compiler, "__module__": __name__})
 

@@ -6,7 +6,6 @@ it meets, and carries on from the kernel's own. So rounding does not build up, a
 
 from __future__ import annotations
 
-import threading
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -31,6 +30,7 @@ from symdl.inspecting.kernels import KernelReport, reports_of
 from symdl.inspecting.replaying import Recording, Replay
 from symdl.inspecting.rounding import Doubt, are_close, difference
 from symdl.inspecting.rule_checking import RuleChecker
+from symdl.locks import new_lock
 from symdl.shared_variables import SharedVariable, holding
 
 
@@ -161,7 +161,7 @@ def _undone_on_error(shared: Sequence[SharedVariable]) -> Iterator[list[np.ndarr
 class VerifiedFunction(Wrapper):
     def _prepare(self) -> None:
         super()._prepare()
-        self._probes, self._turn = _Probes(), threading.RLock()
+        self._probes, self._turn = _Probes(), new_lock()
         self._check_rules = RuleChecker(self.computation, self._probes.recording)
         self._has_tf32 = config.tf32 and isinstance(self._target, int)
         if isinstance(self._inner, CompiledFunction):

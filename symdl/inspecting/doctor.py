@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 import symdl
-from codegen.cache import Cache
 from codegen.cpu.toolchain import Compiler, CompilerError
 from symdl.compile.function import configured_cpu
 from symdl.compile.native import native_function_class
-from symdl.configuration import config
+from symdl.configuration import config, configured_cache
 
 
 class Finding(NamedTuple):
@@ -78,13 +77,13 @@ def _gpu() -> Finding:
 
 def describe_cache() -> Finding:
     try:
-        cache = Cache(config.base_compiledir)
+        cache = configured_cache()
         cache.prepare()
         entries, nbytes = cache.usage()
     except OSError as error:
         advice = "Each process will compile again. Set base_compiledir to a folder that only you can write."
         return Finding(str(error), advice, is_fault=True)
-    return Finding(f"{cache.folder}: {entries} entries, {nbytes / 1e6:.1f} MB")
+    return Finding(f"{cache.folder}: {entries} entries, {nbytes / 1e6:.1f} MB of at most {config.cache_megabytes}")
 
 
 def findings() -> Iterator[tuple[str, Finding]]:

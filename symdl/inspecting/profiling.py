@@ -6,7 +6,6 @@ import atexit
 import linecache
 import os
 import sys
-import threading
 import time
 import weakref
 from collections import defaultdict
@@ -26,6 +25,7 @@ from symdl.compile.wrapping import Wrapper
 from symdl.errors import Origin
 from symdl.inspecting.kernels import KernelReport, Timing, reports_of
 from symdl.inspecting.terms import printable
+from symdl.locks import new_lock
 
 _MOST_ROWS = 20
 
@@ -92,7 +92,7 @@ class ProfileStats(Instrument):
         self.routines: list[RoutineProfile] = []
         self.fct_callcount, self.fct_call_time = 0, 0.0  # without compilation
         self.shared_bytes = 0
-        self._is_news, self._turn = False, threading.RLock()
+        self._is_news, self._turn = False, new_lock()
         if atexit_print:
             atexit.register(lambda: self.summary() if self._is_news else None)
 

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 import symdl
-from codegen.cache import write_whole
+from codegen.files import write_whole
 from symdl.errors import brief, refusal
 from symdl.nn.layer import Layer
 

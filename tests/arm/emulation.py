@@ -52,7 +52,9 @@ class EmulatedFunction(CompiledFunction):
         request = [_words(len(extents), *extents, len(operands)), *(_words(x.nbytes) + x.tobytes() for x in operands)]
         request += [_words(len(routine.results))]
         request += [_words(rank, np.dtype(dtype).itemsize) for dtype, rank, _ in routine.results]
-        reply = io.BytesIO(_output(*self.host, binary, input=b"".join(request)))
+        reply = io.BytesIO(
+            self._cache.load(binary, lambda path: _output(*self.host, path.resolve(), input=b"".join(request)))
+        )
         if status := int(_read(reply, "int64", ())):
             return status, None
         results = [_read(reply, dtype, _read(reply, "int64", [rank])) for dtype, rank, _ in routine.results]

@@ -1,0 +1,156 @@
+"""The cache of compiled code, under whatever may befall it. The result must always be right."""
+
+import errno
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import codegen.cache
+import symdl
+import symdl.tensor as T
+from codegen.cache import Cache, digest
+from codegen.cpu.target import supported_instruction_sets
+
+ROOT = Path(__file__).parent.parent
+SCRIPT = """
+import sys, numpy as np, symdl, symdl.tensor as T
+x = T.dvector()
+print(symdl.function([x], (x * 3).sum())(np.ones(100)), "symdl.compile.generate" in sys.modules)
+"""
+COMPILED, FOUND = "300.0 True\n", "300.0 False\n"
+
+
+def start(folder, flags="", prelude="", packages=ROOT):
+    variables = os.environ | {"SYMDL_FLAGS": f"base_compiledir={folder},{flags}", "PYTHONPATH": str(packages)}
+    command = [sys.executable, "-c", prelude + SCRIPT]
+    return subprocess.Popen(command, cwd=packages, env=variables, stdout=subprocess.PIPE, text=True)
+
+
+def run(*arguments, **options):
+    return start(*arguments, **options).communicate()[0]
+
+
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("filled")
+    outputs = [process.communicate()[0] for process in [start(folder) for _ in range(8)]]
+    return folder, outputs
+
+
+@pytest.fixture
+def folder(filled, tmp_path):
+    return shutil.copytree(filled[0], tmp_path / "cache")
+
+
+def test_eight_processes_compile_one_function_at_once(filled):
+    folder, outputs = filled
+    assert COMPILED in outputs
+    assert set(outputs) <= {COMPILED, FOUND}
+    assert run(folder) == FOUND
+    assert [path.stat().st_mode & 0o077 for path in folder.rglob("*")] == [0] * len(list(folder.rglob("*")))
+    assert not list(folder.rglob("*.part"))
+
+
+@pytest.mark.parametrize("writes", [0, 1])
+def test_a_kill_in_mid_write(folder, writes):
+    prelude = f"""
+import os, itertools
+count, replace = itertools.count(), os.replace
+def die(part, path):
+    if next(count) == {writes}:
+        os.truncate(part, 100), os.kill(os.getpid(), 9)
+    replace(part, path)
+os.replace = die
+"""
+    assert start(folder, "threads=7", prelude).wait() == -signal.SIGKILL
+    assert [run(folder, "threads=7"), run(folder, "threads=7")] == [COMPILED, FOUND]
+
+
+@pytest.mark.parametrize("pattern", ["*.bin", "*.notes"])
+def test_truncated_entries_are_rebuilt(folder, pattern):
+    for file in folder.rglob(pattern):
+        file.write_bytes(file.read_bytes()[:200])
+    assert [run(folder), run(folder)] == [COMPILED, FOUND]
+
+
+def test_other_processors_compilers_and_versions_share_a_folder(folder, tmp_path):
+    for package in ("symdl", "codegen", "cuda_kernels"):
+        shutil.copytree(ROOT / package, tmp_path / package)
+    with open(tmp_path / "symdl/graph.py", "a") as file:
+        file.write("# another version\n")
+    others = [start(folder, f"simd={supported_instruction_sets()[-1]},threads=3"), start(folder, "cc=cc -O1")]
+    assert [process.communicate()[0] for process in [*others, start(folder, packages=tmp_path)]] == [COMPILED] * 3
+    assert run(folder) == FOUND
+
+
+@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EROFS])
+def test_a_full_or_read_only_folder(number, tmp_path, configure, monkeypatch):
+    def refuse(*_):
+        raise OSError(number, os.strerror(number))
+
+    x = T.dscalar()
+    configure(base_compiledir=tmp_path, device="cpu")
+    assert symdl.function([x], x * 5)(2) == 10
+    before = sorted(tmp_path.rglob("*"))
+    monkeypatch.setattr(os, "replace", refuse), monkeypatch.setattr(os, "utime", refuse)
+    assert [symdl.function([x], x * factor)(2) for factor in (5, 6)] == [10, 12]
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+class Planted:
+    def __reduce__(self):
+        return pytest.fail, ("an entry from a place that others can write was loaded",)
+
+
+def plant(folder, key):
+    data = pickle.dumps(Planted())
+    folder.mkdir(mode=0o700, exist_ok=True)
+    (folder / f"{key}.notes").write_bytes(digest(data).encode() + data)
+
+
+@pytest.mark.parametrize("flaw", ["group", "world", "link", "owner"])
+def test_nothing_is_loaded_from_a_folder_that_is_not_private(flaw, tmp_path, monkeypatch):
+    if flaw == "owner":
+        monkeypatch.setattr(os, "getuid", lambda: os.geteuid() + 1)
+    cache = Cache(tmp_path, 10**6)
+    plant(cache.folder, "key")
+    if flaw == "link":
+        cache.folder.symlink_to(cache.folder.rename(tmp_path / "elsewhere"))
+    cache.folder.chmod({"group": 0o770, "world": 0o707}.get(flaw, 0o700))
+    assert cache.get("key") is None
+    cache.put("other", b"code")
+    assert cache.load(b"code", lambda path: cache.folder.resolve() not in path.resolve().parents)
+    assert [path.name for path in cache.folder.iterdir()] == ["key.notes"]
+
+
+def test_a_folder_that_is_swapped_after_the_check_is_not_read(tmp_path, monkeypatch):
+    cache, fstat = Cache(tmp_path, 10**6), os.fstat
+    cache.put("key", b"code", "notes")
+
+    def swapping(handle):
+        monkeypatch.undo()
+        cache.folder.rename(tmp_path / "moved"), plant(cache.folder, "key")
+        return fstat(handle)
+
+    monkeypatch.setattr(codegen.cache.os, "fstat", swapping)
+    assert cache.get("key") == (b"code", "notes")
+
+
+def test_the_size_is_bounded_and_what_is_in_use_stays(tmp_path):
+    cache = Cache(tmp_path, 100_000)
+    for number in range(60):
+        cache.put(f"key{number}", bytes([number]) * 5000)
+        for path in cache.folder.iterdir():  # time passes
+            os.utime(path, (0, path.stat().st_mtime - 10))
+        assert cache.get("key0")
+        assert cache.usage()[1] <= 100_000
+    assert cache.get("key59")
+    assert not cache.get("key1")
+    assert cache.put("large", bytes(200_000)).binary == bytes(200_000)
+    assert cache.get("key0")
