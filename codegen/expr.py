@@ -404,7 +404,9 @@ def _replace(root: Expr, values: Mapping[Expr, Expr], is_settled: Callable[[Expr
 
 def estimate(extent: Expr) -> int:
     """A typical value of an extent."""
-    guess = static(substitute(extent, {s: const(s.param.hint, s.dtype) for s in extent.symbols}))
+    guess = static(
+        extent if not extent.symbols else substitute(extent, {s: const(s.param.hint, s.dtype) for s in extent.symbols})
+    )
     return UNKNOWN_EXTENT if guess is None else max(int(guess), 0)
 
 

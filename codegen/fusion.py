@@ -50,10 +50,16 @@ class _Scheduler:
         self.writer = {stage.out: stage for stage in stages if not stage.is_piece}
         self.needs = {s: [self.writer[b] for b in s.reads if b in self.writer] for s in stages}
         # Pieces never share a loop with their readers. A loop's store of its next state comes after them, unread.
-        pieces: dict[Buffer, list[Stage]] = defaultdict(list)
+        self.pieces: dict[Buffer, list[Stage]] = defaultdict(list)
+        self.awaited: Counter[Stage] = Counter()  # how many buffers in pieces each stage still waits for
+        self.waiters: dict[Stage, list[Stage]] = defaultdict(list)  # by the last piece that they wait for
         for stage in () if bound else stages:
-            self.needs[stage] += [piece for buffer in stage.reads for piece in pieces.get(buffer, ())]
-            pieces[stage.out] += [stage] * stage.is_piece
+            for buffer in filter(self.pieces.get, stage.reads):
+                self.awaited[stage] += 1
+                self.waiters[self.pieces[buffer][-1]].append(stage)
+            if stage.is_piece:
+                self.pieces[stage.out].append(stage)
+        self.filled: Counter[Buffer] = Counter()  # how many of its first pieces are done
         self.readers: dict[Stage, list[Stage]] = defaultdict(list)
         for stage in stages:
             for need in self.needs[stage]:
@@ -75,7 +81,7 @@ class _Scheduler:
         return [load.param for load in stage.loads if not load.symbols.isdisjoint(self._free(stage))]
 
     def _offer(self, stage: Stage) -> None:
-        if stage not in self.done and all(need in self.done for need in self.needs[stage]):
+        if stage not in self.done and not self.awaited[stage] and all(need in self.done for need in self.needs[stage]):
             # Small stages go first, so that a large loop finds all that it could absorb ready.
             heapq.heappush(self.queue, (stage in self.last, stage.work, self.position[stage], stage))
             for topic in self._topics(stage):
@@ -108,9 +114,7 @@ class _Scheduler:
     def _join(self, stage: Stage, seed: Stage, group: Group) -> tuple[Expr, ...] | None:
         """The axes along which `stage` can join `group`."""
         extents = [seed.domain[var] for var in group[seed]]
-        if stage.kind in ("write", "scan", "product") or any(
-            need.is_piece and need in group for need in self.needs[stage]
-        ):
+        if stage.kind in ("write", "scan", "product") or self.awaited[stage]:
             return None
         if seed.kind == "product":
             fed = any(need in group for need in self.needs[stage])
@@ -152,6 +156,14 @@ class _Scheduler:
         groups = [self._grow(seed, own) for own in self.next_loops(seed)]
         return max(groups, key=lambda group: (sum(stage.work for stage in group), seed.reduced.isdisjoint(group[seed])))
 
+    def _released_by(self, stage: Stage) -> Iterator[Stage]:
+        yield from self.readers[stage]
+        pieces = self.pieces.get(stage.out, [])
+        while (n := self.filled[stage.out]) < len(pieces) and pieces[n] in self.done:
+            self.filled[stage.out] += 1
+            self.awaited.subtract(self.waiters[pieces[n]])
+            yield from self.waiters[pieces[n]]
+
     def groups(self) -> Iterator[Group]:
         while self.queue:
             seed = heapq.heappop(self.queue)[-1]
@@ -162,7 +174,7 @@ class _Scheduler:
             for stage in group:
                 for topic in self._topics(stage):
                     self.ready[topic].pop(stage, None)
-            for stage in dict.fromkeys(reader for member in group for reader in self.readers[member]):
+            for stage in dict.fromkeys([reader for member in group for reader in self._released_by(member)]):
                 self._offer(stage)
             yield group
 

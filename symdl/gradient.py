@@ -31,7 +31,7 @@ from symdl.gradient_rules import (
     undefined_grad,
     zero_grad,
 )  # fmt: skip
-from symdl.graph import Variable, mentioned, mentioning, replace, toposort
+from symdl.graph import Variable, mentioned, mentioning, replace, toposort, without_collections
 from symdl.primitives import Iota
 from symdl.rewrite import stabilize
 from symdl.tensor.conversion import is_float
@@ -45,6 +45,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@without_collections()
 def stable_gradients(
     seeds: Sequence[tuple[Variable, Variable]], wrt: Sequence[Variable], fixed: Sequence[Variable]
 ) -> dict[Variable, Variable]:

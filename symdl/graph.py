@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import gc
 import itertools
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -199,6 +201,18 @@ class Constant(Variable):
         if self.name is None and self.data.size <= 6:
             return str(self.data.flat[0]) if self.data.size == 1 else str(self.data.tolist())
         return super().__repr__()
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """A pass makes many objects and few cycles. Looking for garbage meanwhile would be a third of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def toposort(roots: Iterable[Variable], known: Container[Variable] = ()) -> list[Variable]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from codegen import expr as E
+from codegen.cpu.launches import Launch, launching
 from codegen.cpu.loops import tile_loops
 from codegen.cpu.products import tile_product
 from codegen.cpu.target import Cpu
@@ -95,6 +97,7 @@ class _RoutinePrinter(VectorPrinter):
     def __init__(self, program: Program, cpu: Cpu, helpers: dict[str, str], kernels: KernelTable) -> None:
         super().__init__(helpers, cpu)
         self.program, self.kernels = program, kernels
+        self.in_arenas: dict[Buffer, tuple[str, int]] = {}
         self.is_long, self.arenas, self.sites = is_long(program), 0, 0
         for position, extent in enumerate(program.extents):
             self.bind(extent, self.assign(E.INDEX, [f"extents[{position}]"]), 0)
@@ -125,8 +128,10 @@ class _RoutinePrinter(VectorPrinter):
             self.arenas += 1
         for buffer, offset in step.offsets.items():
             self.names[buffer] = f"(({ctype(buffer.dtype)} *)({arena} + {self.value(offset)}))"
+            if offset.op == "const":
+                self.in_arenas[buffer] = f"(i64){arena}", offset.param
 
-    def launch(self, kernel: Kernel) -> None:
+    def _launch(self, kernel: Kernel) -> Launch:
         printer = VectorPrinter(self.helpers, self.cpu)
         printer.bind(CHUNK, Value(("chunk",), E.INDEX), 0)
         printer.body(kernel.body)
@@ -135,16 +140,12 @@ class _RoutinePrinter(VectorPrinter):
             kind = ctype(parameter.dtype)
             if isinstance(parameter, Expr):
                 unpack.append(f"{kind} {name} = args[{position}];")
-                words.append(f"(i64){self.value(parameter)}")
+                words.append((f"(i64){self.value(parameter)}", 0))
             else:
                 unpack.append(f"{kind} *{name} = ({kind} *)args[{position}];")
-                words.append(f"(i64){self.name_of(parameter)}")
+                words.append(self.in_arenas.get(parameter) or (f"(i64){self.name_of(parameter)}", 0))
         name = self.kernels.add(kernel, printer.function("void NAME(const i64 *args, i64 chunk)", unpack))
-        args = f"(i64[]){{{', '.join(words) or 0}}}"
-        if kernel.chunks is E.ONE:
-            self.line(f"{{ {name}({args}, 0); }}")
-        else:
-            self.line(f"{{ host->parallel({name}, {args}, {self.value(kernel.chunks)}); }}")
+        return Launch(name, words, None if kernel.chunks is E.ONE else str(self.value(kernel.chunks)))
 
     def invoke(self, step: Invoke) -> None:
         """Passes, and gets back, each array as its address followed by its extents."""
@@ -174,26 +175,31 @@ class _RoutinePrinter(VectorPrinter):
         if step.stop is not None:
             self.bind(step.trips, trips, self.depth)
 
+    def step(self, step: Step) -> None:
+        match step:
+            case Let(symbol, value):
+                self.let(symbol, value)
+            case Require(condition, status):
+                self.line(f"if (!{self.value(condition)}) return {status};")
+            case Allocate():
+                self.allocate(step)
+            case Invoke():
+                self.invoke(step)
+            case Repeat():
+                self.repeat(step)
+        self.forget_memory()
+
     def steps(self, program: Program) -> None:
         in_python = True
-        for step in program.steps:
-            match step:
-                case Let(symbol, value):
-                    self.let(symbol, value)
-                case Require(condition, status):
-                    self.line(f"if (!{self.value(condition)}) return {status};")
-                case Allocate():
-                    self.allocate(step)
-                case Invoke():
-                    self.invoke(step)
-                case Repeat():
-                    self.repeat(step)
-                case Kernel():
-                    if self.is_long and in_python:
-                        self.line("host->leave_python(host);")
-                    self.launch(step)
-            in_python = isinstance(step, Allocate | Invoke | Repeat) or (in_python and not isinstance(step, Kernel))
-            self.forget_memory()
+        for _, grouped in groupby(program.steps, lambda step: isinstance(step, Kernel)):
+            steps = list(grouped)
+            if kernels := [step for step in steps if isinstance(step, Kernel)]:
+                self.line(*["host->leave_python(host);"] * (self.is_long and in_python))
+                self.line(*launching(list(map(self._launch, kernels))))
+            else:
+                for step in steps:
+                    self.step(step)
+            in_python = not kernels and (in_python or any(isinstance(s, Allocate | Invoke | Repeat) for s in steps))
 
     def routine(self, name: str) -> str:
         self.steps(self.program)

@@ -16,7 +16,7 @@ from symdl.compile.computation import Computation
 from symdl.compile.routine import Instrument, Routine, Stopwatch, Target
 from symdl.compile.scopes import FunctionScope
 from symdl.compile.variants import Variant
-from symdl.graph import Variable
+from symdl.graph import Variable, without_collections
 from symdl.locks import new_lock
 
 GENERATING = new_lock()  # expressions are interned in one table
@@ -54,7 +54,7 @@ def generate(
     lap("prepare")
     computation.optimized  # noqa: B018
     lap("rewrite")
-    with GENERATING:
+    with GENERATING, without_collections():
         lowering = _lowered(computation, variant, on_gpu, bool(instrument and instrument.tracks_places))
         lowered, operands = lowering.builder.finish(), [*computation.leaves, *lowering.constants]
         lap("lower")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from symdl.checks import Check
 from symdl.configuration import config
 from symdl.errors import nearest, refusal, user_line
-from symdl.graph import Variable
+from symdl.graph import Variable, without_collections
 from symdl.rewrite.engine import RULES, Firing, Rewriter, Rule, rules_in
 
 Choice = tuple[str, bool]  # the name of a rule, a group or a pass, and whether it is wanted
@@ -99,6 +99,7 @@ class Optimizer:
     def has_custom_rules(self) -> bool:
         return not all(rule.is_builtin for rule in self.rules)
 
+    @without_collections()
     def __call__(self, checks: Sequence[Check], roots: Sequence[Variable]) -> Optimized:
         simplifier, speller = Rewriter(self.rules), Rewriter(rules_in(*REQUIRED_GROUPS))
         checks, conditions, simple = simplifier.scope(checks, [check.condition for check in checks], roots)
