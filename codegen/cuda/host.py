@@ -14,10 +14,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from codegen import expr as E
+from codegen.cuda.device import DeviceError
 from codegen.expr import Expr
 from codegen.printer import indented
 from codegen.stages import Buffer
 
+_MOST_LEVELS = 20  # Python compiles no more loops in one another
 _FORMS = {
     **{
         op: f"{{0}} {sign} {{1}}"
@@ -72,6 +74,10 @@ class PythonFunction:
 
     @contextmanager
     def counting(self, var: Expr, count: str, prefix: str) -> Iterator[str]:
+        if self._depth == _MOST_LEVELS:
+            raise DeviceError(
+                f"on a GPU, at most {_MOST_LEVELS} ifelse and scan may lie in one another; use device=cpu"
+            )
         outside = dict(self._names)
         name = self._names[var] = f"{prefix}{len(self._lines)}"
         self.line(f"for {name} in range({count}):")

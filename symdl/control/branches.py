@@ -12,6 +12,7 @@ from typing import Any
 
 from symdl import tensor as T
 from symdl.control.loops import Carry, loop
+from symdl.control.nesting import check_levels
 from symdl.errors import brief, built_at, refusal
 from symdl.graph import Variable, replace, toposort
 from symdl.primitives import Composite, IfElse, Map, Reduce, View
@@ -58,9 +59,9 @@ def _surely_needed(roots: Iterable[Variable], known: Container[Variable]) -> set
     return found
 
 
-def eager_part(roots: Sequence[Variable]) -> set[Variable]:
-    """What is needed whichever branches are taken."""
-    eager: set[Variable] = set()
+def eager_part(roots: Sequence[Variable], known: Iterable[Variable] = ()) -> set[Variable]:
+    """What is needed whichever branches are taken, and what is `known` already."""
+    eager = set(known)
     sides: dict[Variable, tuple[list[Variable], list[Variable]]] = defaultdict(lambda: ([], []))
     found = _surely_needed(roots, eager)
     while found:
@@ -73,6 +74,18 @@ def eager_part(roots: Sequence[Variable]) -> set[Variable]:
         for condition in {x.inputs[0] for x in conditionals}:
             found |= _surely_needed(sides[condition][0], eager) & _surely_needed(sides[condition][1], eager)
     return eager
+
+
+def _check_nesting(eager: set[Variable]) -> None:
+    """Peels level after level, which is far quicker than making the loops and finding that they are too many."""
+    tests: set[Variable] = set()
+    fresh, levels = eager, 0
+    while conditionals := [x for x in fresh if isinstance(x.op, IfElse)]:
+        levels += any(x.inputs[0] not in tests for x in conditionals)  # one on an outer condition is settled
+        check_levels(levels)
+        tests.update(x.inputs[0] for x in conditionals)
+        fresh = eager_part([side for x in conditionals for side in x.inputs[1:]], eager) - eager
+        eager = eager | fresh
 
 
 def _one_side(
@@ -121,7 +134,7 @@ def made_lazy(roots: Sequence[Variable]) -> list[Variable]:
     order = toposort(roots)
     if not any(isinstance(x.op, IfElse) for x in order):
         return list(roots)
-    eager = eager_part(roots)
+    _check_nesting(eager := eager_part(roots))
     levels: dict[Variable, int] = {}  # the most eager conditionals on any path to a variable
     by_level: dict[int, list[Variable]] = defaultdict(list)
     for x in order:

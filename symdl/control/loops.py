@@ -10,6 +10,7 @@ import symdl
 from symdl import primitives as P
 from symdl import tensor as T
 from symdl.checks import collect_checks, same_shape
+from symdl.control.nesting import levels_of_body
 from symdl.graph import Constant, Variable, now, replace, toposort
 from symdl.pullbacks import differentiable_inputs
 from symdl.rewrite import spell_out
@@ -111,7 +112,14 @@ def loop_op(
     for y, own in zip(runnable[carries:], row_extents):
         wanted = [parameters[n - 1] for n in own]
         checks += same_shape(y, wanted, "a loop's output must have the same shape, {}, at each step")
-    body = P.Body(parameters, written, runnable, tuple(checks), tuple(check.condition for check in checks))
+    body = P.Body(
+        parameters,
+        written,
+        runnable,
+        tuple(checks),
+        tuple(check.condition for check in checks),
+        levels_of_body(runnable),
+    )
     return P.Loop(body, sequences, carries, row_extents, stops, truncate)
 
 

@@ -13,6 +13,7 @@ from symdl import tensor as T
 from symdl.checks import label
 from symdl.configuration import config
 from symdl.control.loops import Carry, loop, row_of
+from symdl.control.nesting import check_scans_in
 from symdl.errors import MissingInputError, brief, refusal
 from symdl.graph import Variable, now, replace, toposort
 from symdl.primitives import Gather, Selection
@@ -250,6 +251,7 @@ def scan(
     current = {x: x.type(x.name) for x in updates}
     carries += [Carry(old, x, _as_state(T.as_tensor_variable(updates[x]), old)) for x, old in current.items()]
     traced = replace([*(carry.new for carry in carries), *outputs, *condition], {x: x for x in frozen} | current)
+    check_scans_in(traced)
     carries = [carry._replace(new=new) for carry, new in zip(carries, traced)]
     done = loop(
         count,

@@ -1,0 +1,40 @@
+"""How deeply loops and branches may lie in one another. Passes take one level of Python's stack after another there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symdl.errors import refusal
+from symdl.graph import Variable, toposort
+from symdl.primitives import Loop
+
+MOST_SCANS = 16
+MOST_LEVELS = 100  # scans and branches together
+
+
+def check_levels(levels: int) -> None:
+    if levels > MOST_LEVELS:
+        raise refusal(
+            ValueError,
+            f"at most {MOST_LEVELS} ifelse and scan may lie in one another's branches and steps;"
+            " tensor.switch has no such limit",
+        )
+
+
+def _loops(roots: Sequence[Variable]) -> list[Loop]:
+    return [x.op for x in toposort(roots) if isinstance(x.op, Loop)]
+
+
+def levels_of_body(runnable: Sequence[Variable]) -> int:
+    """How many loops and branches lie in one another, counting the one whose body this is."""
+    check_levels(levels := 1 + max((op.body.levels for op in _loops(runnable)), default=0))
+    return levels
+
+
+def check_scans_in(step: Sequence[Variable]) -> None:
+    """Refuses a scan that would have too many others in it."""
+    inner = _loops(step)
+    for _ in range(MOST_SCANS - 1):
+        inner = list({op.body: op for outer in inner for op in _loops(outer.body.written)}.values())
+    if inner:
+        raise refusal(ValueError, f"at most {MOST_SCANS} scans may lie in one another's steps")
