@@ -310,7 +310,7 @@ class Body:
     results: tuple[Variable, ...]
     checks: tuple[Check, ...]
     conditions: tuple[Variable, ...]
-    levels: int  # of loops in one another, this one included
+    levels: int = 1  # of loops in one another, this one included
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def classifier():
 
 def test_it_imports_only_the_public_api():
     packages = ("symdl.nn", "symdl.errors", "symdl.sandbox.rng_mrg", "symdl.tensor.signal.pool")
-    names = {"symdl", "symdl.distributed", "codegen.cache.write_whole", *(f"symdl.{name}" for name in symdl.__all__)}
+    names = {"symdl", "symdl.distributed", "symdl.storage.write_whole", *(f"symdl.{name}" for name in symdl.__all__)}
     used = set()
     for path in Path(nn.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
@@ -79,8 +79,8 @@ def test_batch_norm_moves_only_in_functions_that_train():
 
 
 def test_batch_norm_counts_each_use(mode):
-    layer, x, context = nn.BatchNormalization(momentum=0.5, input_shape=[4]), T.dmatrix(), nn.Context(training=True)
-    symdl.function([x], [layer.apply(x, context), layer.apply(3 * x, context)])(X)
+    layer, x = nn.BatchNormalization(momentum=0.5, input_shape=[4]), T.dmatrix()
+    symdl.function([x], [layer(x, training=True), layer(3 * x, training=True)])(X)
     assert_allclose(layer.mean.get_value(), (1 / 4 + 3 / 2) * X.mean(0))
 
 

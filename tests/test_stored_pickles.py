@@ -173,3 +173,8 @@ def test_a_loaded_loop_explains_its_errors_and_a_function_loads_without_its_gpu(
 
 if __name__ == "__main__":
     pickle.dump(globals()[sys.argv[1]](), sys.stdout.buffer, protocol=4)
+
+
+def test_a_model_may_keep_functions_of_tensors():
+    kept = [T.tanh, T.nnet.sigmoid, T.nnet.relu, T.mean, T.max, T.dot, symdl.dot, T.matrix, T.fvector]
+    assert pickle.loads(pickle.dumps(kept)) == kept

@@ -11,9 +11,9 @@ import numpy as np
 import safetensors.numpy
 
 import symdl
-from codegen.files import write_whole
 from symdl.errors import brief, refusal
 from symdl.nn.layer import Layer
+from symdl.storage import write_whole
 
 _FORMAT, _VERSION = "symdl_format", "1"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -24,14 +24,12 @@ class Context:
 
     `mask` is (batch, time), and false at padding. If other processes have the rest of the batch, `share` is where
     this part starts and how long the whole is. `draws` numbers the random draws, or else each layer numbers its own.
-    `moving` has the running statistics that earlier layers have updated.
     """
 
     training: bool = False
     mask: Variable | None = None
     share: tuple[Variable, Variable] | None = None
     draws: Iterator[int] | None = None
-    moving: dict[Variable, Any] = field(default_factory=dict)
 
 
 class Layer:

@@ -54,11 +54,10 @@ class BatchNormalization(_Normalization):
         self.variance = self.add_vector("variance", shape, 1, trainable=False)
         return shape
 
-    def _moving(self, running: Any, seen: Variable, counts: Variable, carrier: Variable, context: Context) -> Variable:
+    def _moving(self, running: Any, seen: Variable, counts: Variable, carrier: Variable) -> Variable:
         """`carrier`, tied by its shape to a second name for `running`, which alone has the update."""
-        twin = context.moving.setdefault(running, running.clone())
-        old = getattr(twin, "default_update", twin)
-        twin.default_update = T.switch(counts, old + (1 - self.momentum) * (seen - old), old)
+        twin = running.clone()
+        twin.default_update = T.switch(counts, twin + (1 - self.momentum) * (seen - twin), twin)
         return carrier.reshape(twin.shape)
 
     def forward(self, x: Variable, context: Context) -> Variable:
@@ -76,6 +75,6 @@ class BatchNormalization(_Normalization):
         mean = total(x) / T.maximum(count, 1)
         centred = x - self.along(mean, x)
         squares = total(T.sqr(centred))
-        scale = self._moving(self.mean, mean, count > 0, self.scale, context)
-        scale = self._moving(self.variance, squares / T.maximum(count - 1, 1), count > 1, scale, context)
+        scale = self._moving(self.mean, mean, count > 0, self.scale)
+        scale = self._moving(self.variance, squares / T.maximum(count - 1, 1), count > 1, scale)
         return self._scaled(centred, self.along(squares / T.maximum(count, 1), x), scale)

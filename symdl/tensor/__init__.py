@@ -55,12 +55,20 @@ int_dtypes, uint_dtypes = ([dtype for dtype in INTEGER_DTYPES if dtype[0] == kin
 float_dtypes, continuous_dtypes = list(FLOAT_DTYPES), list(FLOAT_DTYPES)
 complex_dtypes: list[str] = []
 
-globals().update({
-    name: brief(value)
-    for name, value in globals().items()
-    if isinstance(value, FunctionType) and value.__module__.startswith(__name__)
-})  # fmt: skip
+
+def _published(name: str, function: Any) -> Any:
+    """With short tracebacks, and a place by which it pickles, since models keep such functions as `T.mean`."""
+    public = brief(function)
+    public.__module__, public.__qualname__ = __name__, name
+    return public
+
+
 globals().update(CONSTRUCTORS)
+globals().update({
+    name: _published(name, value)
+    for name, value in globals().items()
+    if isinstance(value, FunctionType) and value.__module__.startswith(f"{__name__}.")
+})  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

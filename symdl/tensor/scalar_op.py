@@ -80,6 +80,11 @@ class ScalarOp:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from symdl.storage import writing
+
+        return writing.reduced(self)
+
     @brief
     def __call__(self, *operands: Any) -> Variable:
         if self.commutes and len(operands) == 1:
