@@ -30,7 +30,9 @@ ROUTINE_FLAGS = (
     *("-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
     *("-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-fno-asynchronous-unwind-tables"),
 )
-
+# Left to itself, Zig builds for this very processor, and spends seconds on a support library that nothing here calls.
+_ZIG_FLAGS = ("-mcpu=baseline", "-rtlib=none", "-g0", "-fomit-frame-pointer")
+_ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 
 _SHARE, _SHARE_LENGTH = "#if JOB == JOBS *", 30_000
 
@@ -48,19 +50,21 @@ class CompilerError(RuntimeError):
 
 
 def _packaged_compiler() -> list[str]:
-    """Zig's Clang, from the extra `cc`. Left to itself it would build for this very processor."""
+    """Zig's Clang, from the extra `cc`."""
     spec = importlib.util.find_spec("ziglang")
-    return [str(Path(spec.origin).with_name("zig")), "cc", "-mcpu=baseline", "-g0"] if spec and spec.origin else []
+    return [str(Path(spec.origin).with_name("zig")), "cc", *_ZIG_FLAGS] if spec and spec.origin else []
 
 
 class Compiler:
     def __init__(self, command: str) -> None:
         words = shlex.split(command)
-        if words == ["zig"] or (words == ["cc"] and not shutil.which("cc")):
-            words = _packaged_compiler() or words
+        packaged = _packaged_compiler() if words == ["zig"] or (words == ["cc"] and not shutil.which("cc")) else []
+        words, self.is_packaged = packaged or words, bool(packaged)
         program = shutil.which(words[0]) if words and os.name == "posix" else None
         if program is None:
-            raise CompilerError(f'no C compiler was found by the name {command!r}; pip install ".[cc]" brings one')
+            raise CompilerError(
+                f'no C compiler was found by the name {command!r}; pip install ".[cc]" brings one, named zig'
+            )
         self.command = [program, *words[1:]]
         status = os.stat(program)
         self.identity = repr(
@@ -70,13 +74,17 @@ class Compiler:
     @cached_property
     def tuning(self) -> list[str]:
         """GCC's allocation by regions spills a register tile's sums to keep the constants of its epilogue."""
+        if self.is_packaged:
+            return []
         command = [*self.command, "-dM", "-E", "-x", "c", os.devnull]
         macros = subprocess.run(command, capture_output=True, check=False).stdout
         return ["-fira-region=one"] if b"__GNUC__" in macros and b"__clang__" not in macros else []
 
     def _run(self, folder: str, *arguments: str) -> None:
         command = [*self.command, *_FLAGS, *arguments]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        # Zig's own cache would need a home folder that can be written, and would keep every object for ever.
+        variables = os.environ | dict.fromkeys(_ZIG_CACHES, folder) if self.is_packaged else None
+        done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, errors="replace", check=False)
         if done.returncode:
             errors = [line for line in done.stderr.splitlines() if "error" in line] or done.stderr.splitlines()
             raise CompilerError("\n".join([f"{self.command[0]} failed with status {done.returncode}", *errors[:4]]))

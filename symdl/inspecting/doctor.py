@@ -35,7 +35,7 @@ def _compiler() -> Finding:
         if not _vectors().is_fault:
             _try_a_function("cpu")
     except (CompilerError, OSError, RuntimeError) as error:
-        advice = "Install GCC or Clang and Python's headers, or name a compiler with SYMDL_FLAGS=cc=..."
+        advice = "Install GCC, Clang or the extra [cc], and Python's headers. SYMDL_FLAGS=cc=... names a compiler."
         return Finding(str(error), advice, is_fault=config.device == "cpu")
     return Finding(command)
 
