@@ -5,12 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import networkx as nx
 import pytest
 
 ROOT = Path(__file__).parent.parent
+PACKAGES = ["symdl", "codegen", "cuda_kernels"]  # each may import those after it
 SCRIPT = """\
 import sys, numpy as np, symdl, symdl.tensor as T
 x, rows = T.dvector("x"), T.lvector("rows")
@@ -21,9 +24,10 @@ f([3, 4], [0, 2])
 """
 
 
-def run(folder, flags="", name="script.py", packages=ROOT):
-    (folder / name).write_text(SCRIPT)
+def run(folder, flags="", name="script.py", packages=ROOT, script=SCRIPT, **variables):
+    (folder / name).write_text(script)
     environment = os.environ | {"SYMDL_FLAGS": f"base_compiledir={folder}/cache,{flags}", "PYTHONPATH": str(packages)}
+    environment |= variables
     return subprocess.run([sys.executable, name], cwd=folder, env=environment, capture_output=True, text=True)
 
 
@@ -57,24 +61,55 @@ def test_without_python_headers_the_warning_says_so(tmp_path):
     assert "headers" in done.stderr
 
 
-def test_the_wheel_runs_outside_the_checkout(tmp_path):
-    shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation"],
-        cwd=tmp_path / "source",
-        check=True,
-        capture_output=True,
-    )
-    shutil.unpack_archive(next(tmp_path.glob("source/dist/*.whl")), tmp_path / "site", "zip")
+def test_without_any_compiler_the_warning_and_the_doctor_name_the_extra(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['ziglang'] = None")
+    bare = {"packages": f"{tmp_path}{os.pathsep}{ROOT}", "PATH": str(tmp_path), "CC": "cc"}
+    assert 'pip install ".[cc]"' in run(tmp_path, **bare).stderr
+    doctor = run(tmp_path, script="import sys, symdl.__main__ as m; sys.argv[1:] = ['doctor']; m.main()", **bare)
+    assert 'pip install ".[cc]"' in doctor.stdout
+
+
+IN_SHARES = """\
+import numpy as np, symdl, symdl.tensor as T
+from codegen.cpu import toolchain
+toolchain._SHARE_LENGTH = 1000
+x, value = T.dmatrix(), np.random.default_rng(0).normal(size=(70, 70))
+f = symdl.function([x], T.gammaln(2 + T.tanh(x @ x.T)).sum(0) @ x)
+from scipy.special import gammaln
+print(np.allclose(f(value), gammaln(2 + np.tanh(value @ value.T)).sum(0) @ value), "#if JOB" in f.source())
+"""
+
+
+def test_the_packaged_compiler_needs_no_other_program_and_no_home(tmp_path):
+    nowhere = dict.fromkeys(["PATH", "HOME", "XDG_CACHE_HOME"], os.devnull)
+    done = run(tmp_path, script=IN_SHARES, CC="cc", **nowhere)
+    assert (done.stdout, done.stderr) == ("True True\n", "")
+
+
+def files_under(root, folders):
+    files = (file for folder in folders for file in (root / folder).rglob("*") if file.is_file())
+    return {file.relative_to(root).as_posix() for file in files}
+
+
+def test_the_sdist_holds_the_tests_and_its_wheel_runs_outside_the_checkout(tmp_path):
+    source, ignored = tmp_path / "source", shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, source, ignore=ignored)
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation"], cwd=source, check=True, capture_output=True)
+    with tarfile.open(next(source.glob("dist/*.tar.gz"))) as sdist:
+        names = {name.partition("/")[2] for name in sdist.getnames()}
+    assert files_under(source, ["tests", "docs", "examples", "benchmarks"]) <= names
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        names = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    assert names == files_under(source, PACKAGES) >= {f"{package}/py.typed" for package in PACKAGES}
     done = run(tmp_path, packages=tmp_path / "site")
     assert done.stdout == "6.0 True\n"
     assert str(ROOT) not in done.stderr
 
 
 def test_packages_import_only_downwards():
-    layers = ["symdl", "codegen", "cuda_kernels"]
     imports = nx.DiGraph()
-    for package in layers:
+    for package in PACKAGES:
         for node in (node for file in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))):
             names = (
                 [node.module]
@@ -84,7 +119,7 @@ def test_packages_import_only_downwards():
                 else []
             )
             imports.add_edges_from(
-                (package, top) for name in names if (top := name.partition(".")[0]) in set(layers) - {package}
+                (package, top) for name in names if (top := name.partition(".")[0]) in set(PACKAGES) - {package}
             )
     assert imports.has_edge("symdl", "codegen")
-    assert all(layers.index(user) < layers.index(used) for user, used in imports.edges)
+    assert all(PACKAGES.index(user) < PACKAGES.index(used) for user, used in imports.edges)
