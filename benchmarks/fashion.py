@@ -1,7 +1,8 @@
 """Times the dense classifier and LeNet-5 on Fashion-MNIST as whole processes, against the same models in PyTorch.
 
 symdl runs its examples as they are, each time with an empty cache. PyTorch gets their default batch size, epochs and
-learning rate, the same schedule and initialisation, and the same reader of the files.
+learning rate, the same schedule and initialisation, and the same reader of the files. Run it on an idle machine:
+PyTorch's threads slow down many times over when they have to share cores.
 """
 
 import argparse
