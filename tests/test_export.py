@@ -12,6 +12,7 @@ from models import convolutional, embedding, recurrent
 import symdl
 import symdl.tensor as T
 from codegen.cpu.target import supported_instruction_sets
+from symdl import nn
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
 
 C_TYPES = {"float32": "float", "float64": "double", "int64": "int64_t", "int32": "int32_t", "bool": "uint8_t"}
@@ -119,6 +120,20 @@ def test_what_is_refused(tmp_path):
         with pytest.raises(ValueError, match=message):
             symdl.function([v], -v).export(tmp_path / "none", **options)
     assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="there is no clang")
+def test_clang_has_no_warning_about_a_comparison_of_a_value_with_itself(tmp_path):
+    x, y = T.dtensor3(), T.lmatrix()
+    symdl.function([x, y], nn.losses.ctc(x, y)).export(tmp_path)
+    subprocess.run(["clang", "-Wall", "-Werror", "-fsyntax-only", "model.c"], cwd=tmp_path, check=True)
+
+
+def test_another_family_of_processors_is_named(tmp_path):
+    v, simd = T.dvector(), "avx2" if "neon" in supported_instruction_sets() else "neon"
+    symdl.function([v], -v).export(tmp_path, simd=simd)
+    done = subprocess.run(["cc", "-E", "model.c"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and f"exported with simd={simd}, which needs" in done.stderr
 
 
 def test_the_program_in_the_manual(tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ _PROBLEMS = {
     "BAD_WEIGHTS": (-6, "the file of weights is truncated, or is for another function"),
     "BAD_PROCESSOR": (-7, "this processor lacks the vector instructions that the function was exported for"),
 }
-_NOISY_WARNINGS = ("unused-variable", "unused-parameter", "unused-function", "psabi")
+_NOISY_WARNINGS = ("unused-variable", "unused-parameter", "unused-function", "psabi", "tautological-compare")
 _C_TYPES = {"bool": "uint8_t", "float32": "float", "float64": "double"}
 
 
@@ -194,8 +194,11 @@ const char *{name}_error(int status);
         clang, gcc = "#ifdef __clang__\n#pragma clang ", "\n#else\n#pragma GCC "
         opening = f"{clang}attribute push(__attribute__(({target})), apply_to = function){gcc}push_options\n"
         supported = " && ".join(f'__builtin_cpu_supports("{name}")' for name in features) or "1"
+        family = "x86_64" if features else "aarch64"
+        refusal = f'#ifndef __{family}__\n#error "exported with simd={self.cpu.isa.name}, which needs {family}"\n#endif'
         parts = [
             f'/* Exported by symdl. See the header. */\n#include "{self.name}.h"',
+            refusal * bool(self.cpu.isa.instructions),
             f'{clang}fp contract(off){gcc}optimize("wrapv", "no-strict-aliasing", "fp-contract=off")'
             "\n#endif\n" + "\n".join(f'#pragma GCC diagnostic ignored "-W{name}"' for name in _NOISY_WARNINGS),
             f"{opening}#pragma GCC {target}\n#endif" * bool(features),
