@@ -239,6 +239,30 @@ def test_a_run_that_diverges_stops_and_keeps_what_was_good(tmp_path):
     assert np.isfinite(kept["0.weight"]).all()
 
 
+@pytest.mark.parametrize("keeping", ["checkpoint", "patience"])
+def test_weights_that_an_epochs_last_step_spoils_are_not_kept(keeping, tmp_path):
+    model = compiled([nn.Dense(1, initializer=0)], learning_rate=lambda step: T.switch(step < 1, 0.01, np.nan))
+    options = {keeping: {"checkpoint": tmp_path / "run", "patience": 5}[keeping]}
+    with pytest.warns(UserWarning, match="dense.weight is not finite"):
+        model.fit(X, Y, len(X), 9, verbose=False, **options)
+    if keeping == "checkpoint":
+        model.load(tmp_path / "run")
+    assert_allclose(values(model)["0.weight"][:, 0], 0.02 * Y @ X / len(X))
+
+
+@pytest.mark.parametrize("labels", [Y[:, None], Y * 1.0, Y[:, None] * np.float32(1), np.eye(2)[Y]])
+def test_forms_of_labels(labels):
+    model = classifier()
+    p = model.predict(X)
+    wanted = {"loss": -np.log(p[range(len(Y)), Y]).mean(), "accuracy": (p.argmax(axis=1) == Y).mean()}
+    assert model.evaluate(X, labels) == pytest.approx(wanted)
+
+
+def test_accuracy_counts_each_output_of_a_binary_loss():
+    model = compiled([nn.Dense(4, "sigmoid")], loss="binary_crossentropy", metrics=["acc"])
+    assert model.evaluate(X, X > 0)["acc"] == pytest.approx(((model.predict(X) > 0.5) == (X > 0)).mean())
+
+
 def test_padding_changes_neither_the_loss_nor_the_training():
     words, ends = np.array([[1, 2, 3], [4, 0, 0]]), []
     for extra in (0, 2):
@@ -368,7 +392,15 @@ REFUSED = {
     "no examples": lambda: fit(X[:0], Y[:0]),
     "array of numbers": lambda: fit(y=Y.astype(str)),
     "pad them": lambda: fit([[1], [1, 2]], [0, 1]),
-    "nor integer labels": lambda: fit(y=Y * 1.0),
+    "whole numbers, and y has 0.5": lambda: fit(y=Y / 2),
+    "whole numbers, and y has inf": lambda: fit(y=Y + np.inf),
+    r"shape \(2,\), but its target has \(3,\)": lambda: fit(y=np.eye(3)[Y]),
+    r"shape \(3,\), but its target has \(\)": lambda: compiled([nn.Dense(3)]).fit(X, Y),
+    "use binary_cross_entropy": lambda: compiled([nn.Dense(1, "sigmoid")], loss="cross_entropy").fit(X, Y[:, None]),
+    "a folder that exists, not 'no/such'": lambda: fit(checkpoint="no/such"),
+    "a folder that exists, not '.'": lambda: fit(checkpoint="."),
+    "no option 'lr'.*'learning_rate'": lambda: compiled([nn.Dense(1)], input_shape=[4], lr=1),
+    "epsilon must be": lambda: compiled([nn.Dense(1)], "adam", input_shape=[4], epsilon=-1),
     "batch_size must be": lambda: fit(batch_size=0),
     "epochs must be": lambda: fit(epochs=-1),
     "leaves no example": lambda: fit(validation_split=0.001),
@@ -390,8 +422,8 @@ def test_bad_input_is_refused_at_the_users_line(message):
         (lambda: fit(y=Y + 1), IndexError),
         (lambda: fit(y=2 * Y - 1), IndexError),
         (lambda: nn.Sequential([nn.Embedding(3, 2)]).predict([-1]), IndexError),
-        (lambda: fit(y=Y[:, None]), ValueError),
-        (lambda: compiled([nn.Dense(3)]).fit(X, Y, verbose=False), ValueError),
+        (lambda: nn.losses.cross_entropy(X, Y[:, None]).eval(), ValueError),
+        (lambda: nn.losses.quadratic(X, Y).eval(), ValueError),
         (lambda: nn.losses.accuracy(X, Y[:, None]).eval(), (ValueError, AssertionError)),
         (lambda: nn.GRU(2, input_shape=(None, 4))(X[None], mask=np.ones((1, 22))).eval(), ValueError),
     ],

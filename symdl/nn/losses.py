@@ -100,4 +100,4 @@ BY_NAME = {
     **dict.fromkeys(("categorical_crossentropy", "sparse_categorical_crossentropy"), cross_entropy),
     "binary_crossentropy": binary_cross_entropy,
 }
-METRICS = BY_NAME | {"accuracy": accuracy, "binary_accuracy": binary_accuracy}
+METRICS = BY_NAME | {"accuracy": accuracy, "acc": accuracy, "binary_accuracy": binary_accuracy}

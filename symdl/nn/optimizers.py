@@ -16,7 +16,7 @@ import numpy as np
 import symdl
 from symdl import OrderedUpdates, Variable
 from symdl import tensor as T
-from symdl.errors import brief, nearest, refusal
+from symdl.errors import brief, refusal
 from symdl.nn.choices import amount, fraction
 
 
@@ -32,8 +32,8 @@ class _Step:
         **unknown: Any,
     ) -> None:
         for name in unknown:
-            closest = nearest(name, ["learning_rate", "weight_decay", "clip_norm", "clip_value"])
-            raise refusal(TypeError, f"this optimizer has no option {name!r}; of those that all have, try {closest!r}")
+            common = "'learning_rate', 'weight_decay', 'clip_norm' and 'clip_value'"
+            raise refusal(TypeError, f"this optimizer has no option {name!r}; all of them have {common}")
         given, self.updates = list(parameters), OrderedUpdates()
         if not given or not all(isinstance(p, symdl.compile.SharedVariable) for p in given):
             raise refusal(TypeError, "the parameters must be one or more shared variables; is the layer built?")
@@ -106,7 +106,7 @@ def nesterov(
 def adagrad(
     loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, epsilon: float = 1e-10, **options: Any
 ) -> OrderedUpdates:
-    step = _Step(loss, parameters, learning_rate, **options)
+    step, epsilon = _Step(loss, parameters, learning_rate, **options), amount(epsilon, "epsilon")
     moved = {p: p - rate * g / (T.sqrt(step.decayed(p, "total", 1, T.sqr(g))) + epsilon) for p, g, rate in step}
     return moved + step.updates
 
@@ -120,7 +120,8 @@ def rmsprop(
     epsilon: float = 1e-8,
     **options: Any,
 ) -> OrderedUpdates:
-    step, rho, moved = _Step(loss, parameters, learning_rate, **options), fraction(rho, "rho"), {}
+    step, moved = _Step(loss, parameters, learning_rate, **options), {}
+    rho, epsilon = fraction(rho, "rho"), amount(epsilon, "epsilon")
     for p, g, rate in step:
         squares = step.decayed(p, "power", rho, _like(p, 1 - rho) * T.sqr(g))
         moved[p] = p - rate * g / (T.sqrt(squares) + epsilon)
@@ -140,7 +141,7 @@ def adam(
 ) -> OrderedUpdates:
     """`decoupled_decay` shrinks the parameters directly, as AdamW does."""
     step, moved = _Step(loss, parameters, learning_rate, **options), {}
-    beta1, beta2 = fraction(beta1, "beta1"), fraction(beta2, "beta2")
+    beta1, beta2, epsilon = fraction(beta1, "beta1"), fraction(beta2, "beta2"), amount(epsilon, "epsilon")
     # The corrections for the start at zero go into two scalars, which leaves one root and one division an element.
     first, second = 1 - beta1 ** (step.taken + 1), T.sqrt(1 - beta2 ** (step.taken + 1))
     for p, g, rate in step:

@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from symdl.nn.containers import Chain
 from symdl.nn.history import History
 from symdl.nn.layer import Context, Layer
 from symdl.nn.progress import Progress
+from symdl.nn.targets import as_targets
 from symdl.nn.training import (
     EarlyStopping,
     Measures,
@@ -31,6 +33,7 @@ from symdl.nn.training import (
     measured,
     shuffles,
     start_alike,
+    wait_for_all,
 )
 
 
@@ -64,10 +67,12 @@ class Sequential(Chain):
         if loss is None:
             raise refusal(TypeError, "compile needs a loss, such as 'cross_entropy' or 'quadratic'")
         measures = {"loss": chosen(loss, losses.BY_NAME, "loss")}
-        for metric in [metrics] if isinstance(metrics, str) or callable(metrics) else metrics:
+        for metric in [metrics] if isinstance(metrics, str) or callable(metrics) else metrics or ():
             name = metric if isinstance(metric, str) else getattr(metric, "__name__", "metric")
             key = f"{name}_{len(measures)}" if name in measures else name
             measures[key] = chosen(metric, losses.METRICS, "metric")
+            if measures[key] is losses.accuracy and measures["loss"] is losses.binary_cross_entropy:
+                measures[key] = losses.binary_accuracy  # the outputs are no classes to choose among
         self._optimizer = chosen(optimizer, optimizers.BY_NAME, "optimizer")
         self.measures, self._options = measures, options
         self.epochs = 0
@@ -102,6 +107,7 @@ class Sequential(Chain):
             raise refusal(RuntimeError, "call compile first, to choose a loss")
         if y and not len(data[0]):
             raise refusal(ValueError, "x has no examples")
+        data[1:] = [as_targets(array, self.measures["loss"], self.output_shape) for array in data[1:]]
         return [np.ascontiguousarray(a, dtype if a.dtype.kind == "f" else a.dtype.name) for a in data]
 
     def _for(self, purpose: Any, data: list[np.ndarray], make: Callable[[], Any]) -> Any:
@@ -169,9 +175,11 @@ class Sequential(Chain):
         stopping = EarlyStopping(self, math.inf if patience is None else positive(patience, "patience"))
         is_shared_out = distributed and symdl.distributed.size() > 1
         is_first = not is_shared_out or symdl.distributed.rank() == 0
+        if checkpoint is not None and is_first and (Path(checkpoint).is_dir() or not Path(checkpoint).parent.is_dir()):
+            raise refusal(ValueError, f"the checkpoint must be a file in a folder that exists, not {str(checkpoint)!r}")
         trainer = self._for(("fit", is_shared_out), data, lambda: Trainer(self, data, is_shared_out))
         if is_shared_out:
-            start_alike(list(self._whole_state().values()), [*data, *(held_out or ())])
+            start_alike(list(self._whole_state().values()), [*data, *(held_out or ())], batch_size, bool(shuffle))
             self.epochs = int(self._stored_epochs.get_value())
         count, past = len(data[0]), self.epochs
         numbers = range(past + 1, past + epochs + 1)
@@ -187,16 +195,25 @@ class Sequential(Chain):
                 progress.shown = means
                 for name, mean in means.items():
                     history.setdefault(name, []).append(mean)
-                if not math.isfinite(means["loss"]):
+                if problem := self._divergence(means["loss"], checkpoint is not None or patience is not None):
                     advice = "lower the learning rate, or see where with the mode NanGuardMode"
-                    warnings.warn(f"training has stopped, as the loss is {means['loss']}; {advice}", stacklevel=3)
+                    warnings.warn(f"training has stopped, as {problem}; {advice}", stacklevel=3)
                     break
                 if checkpoint is not None and is_first:
                     self.save(checkpoint)
                 if stopping.is_due(means.get("val_loss", means["loss"]), is_shared_out):
                     break
         stopping.restore_best()
+        if is_shared_out and checkpoint is not None:
+            wait_for_all()  # or another process might read the file before the first has written it
         return history
+
+    def _divergence(self, loss: float, are_weights_kept: bool) -> str | None:
+        """No loss has yet seen an epoch's last step, so weights that are to replace good ones are looked at."""
+        if not math.isfinite(loss):
+            return f"the loss is {loss}"
+        spoilt = (p for p in self.parameters if not np.isfinite(p.get_value()).all())
+        return next((f"{p.name} is not finite" for p in spoilt), None) if are_weights_kept else None
 
     def _whole_state(self) -> dict[str, Any]:
         self.require_weights()

@@ -146,12 +146,17 @@ def _once(outputs: Any = None, updates: Any = None) -> Any:
     return symdl.function([], outputs, "FAST_COMPILE", updates, no_default_updates=True)()
 
 
-def start_alike(state: Sequence[Any], data: Sequence[np.ndarray]) -> None:
-    """Gives all processes the first one's state, and refuses data that is plainly not the same."""
+def wait_for_all() -> None:
+    _once(symdl.distributed.all_reduce(np.int64(0)))
+
+
+def start_alike(state: Sequence[Any], data: Sequence[np.ndarray], *options: Any) -> None:
+    """Gives all processes the first one's state, and refuses data or options that are plainly not the same."""
     sample = (array[:: 1 + len(array) // 100].tobytes() for array in data)
-    mark = zlib.crc32(b"".join([repr([array.shape for array in data]).encode(), *sample]))
+    mark = zlib.crc32(b"".join([repr([*options, *(array.shape for array in data)]).encode(), *sample]))
     if _once(symdl.distributed.all_reduce(np.array([mark, -mark]), "max")).sum():
-        raise refusal(ValueError, "the processes have different data; give all of them the same, or distributed=False")
+        problem = "the processes have different data, batch_size or shuffle"
+        raise refusal(ValueError, f"{problem}; give all of them the same, or distributed=False")
     _once(updates=list(zip(state, symdl.distributed.broadcast(state))))
 
 
