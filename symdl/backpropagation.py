@@ -89,8 +89,10 @@ def _through_map(node: Variable, scalar: ScalarOp, g: _Cotangent) -> Iterator[tu
             part = _Cotangent(g.value, factor if g.mask is None else g.mask & factor)
         elif factor == 0:
             continue
+        elif factor == 1 or factor == -1:
+            part = _Cotangent(g.value if factor == 1 else -g.value, g.mask, g.is_settled)
         else:
-            part = _Cotangent(g.value if factor == 1 else -g.value if factor == -1 else g.value * factor, g.mask)
+            part = _Cotangent(g.value * factor, g.mask)
         if x.broadcastable != node.broadcastable:
             stretched = [n for n, flag in enumerate(x.broadcastable) if flag]
             mask = None if part.mask is None else T.any(part.mask, stretched, keepdims=True)
@@ -105,7 +107,9 @@ def _through(node: Variable, g: _Cotangent) -> Iterable[tuple[Variable, _Cotange
     if isinstance(node.op, P.IfElse):
         return [(x, g._replace(branches=((node.inputs[0], side),))) for x, side in zip(node.inputs[1:], (True, False))]
     parts = [_Cotangent(part) for part in pullback(node, g.settled())]
-    if g.mask is not None and isinstance(node.op, P.View | P.Concat):  # the mask moves as the elements do
+    if g.mask is not None and isinstance(node.op, P.Reduce | P.LogSumExp):  # it stretches over the terms
+        parts = [_Cotangent(parts[0].value, g.mask, is_settled=node.op.name == "sum")]
+    elif g.mask is not None and isinstance(node.op, P.View | P.Concat | P.Scatter):  # it moves as the elements do
         reached = pullback(node, broadcast_like(as_dtype(g.mask, node.dtype), node))
         parts = [_Cotangent(part.value, T.neq(count, 0), is_settled=True) for part, count in zip(parts, reached)]
     return zip(node.inputs, parts)

@@ -47,6 +47,12 @@ def _megabytes(value: Any) -> int:
     return int(value)
 
 
+def _folder(value: Any) -> str:
+    if not (path := os.fspath(value)):
+        raise ValueError("it must name a folder")
+    return path
+
+
 def _float_type(value: Any) -> str:
     if str(value) == "float16":
         raise ValueError("float16 is not supported; the nearest choice is 'float32'")
@@ -72,7 +78,7 @@ _SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "floatX": ("float64", _float_type),
     "device": ("cpu", parse_device),
     "mode": ("FAST_RUN", parse_mode),
-    "base_compiledir": (platformdirs.user_cache_dir("symdl"), os.fspath),
+    "base_compiledir": (platformdirs.user_cache_dir("symdl"), _folder),
     "cache_megabytes": (1000, _megabytes),
     "on_unused_input": ("raise", _one_of("raise", "warn", "ignore")),
     "cc": (os.environ.get("CC", "cc"), str),
@@ -103,6 +109,7 @@ _INERT_SECTIONS = """
 """.split()  # noqa: SIM905
 _INERT_DEFAULTS = {"optimizer": "fast_run", "linker": "cvm", "cxx": ""}
 _SPELLINGS = {name.lower(): name for name in (*_SETTINGS, *_INERT_FLAGS, *_INERT_SECTIONS)}
+_SWALLOWED = re.compile(rf"[\s,;]({'|'.join(_SETTINGS)})\s*=", re.IGNORECASE)  # a flag inside the value of another
 
 
 class _Section:
@@ -139,8 +146,11 @@ class Config:
         vars(self).update({name: default for name, (default, _) in _SETTINGS.items()})
         for source, name, value in _given(environment):
             try:
+                if swallowed := _SWALLOWED.search(value):
+                    advice = "part flags with commas outside any quotes, or with new lines in a file"
+                    raise ValueError(f"{swallowed[1]!r} is inside the value of {name!r}; {advice}")
                 self._set_by_path(name, value)
-            except (AttributeError, ValueError) as error:
+            except (AttributeError, TypeError, ValueError) as error:
                 raise ValueError(f"{source}: {error}") from None
 
     def _set_by_path(self, path: str, value: Any) -> None:
@@ -154,7 +164,7 @@ class Config:
                 else f"the section {nearest(head, _INERT_SECTIONS)!r}"
             )
             raise AttributeError(f"there is no flag {path!r}; did you mean {hint}?")
-        if rest and _SPELLINGS.get(rest[-1].lower()) in ("floatX", "device"):
+        if rest and _SPELLINGS.get(rest[-1].lower()) in _SETTINGS:
             raise AttributeError(f"{rest[-1]!r} has no effect in the section {head!r}; it belongs under [global]")
         owner: Any = self
         *sections, name = head, *rest
@@ -179,8 +189,16 @@ class Config:
         return "\n".join(f"{name} = {getattr(self, name)}" for name in _SETTINGS)
 
 
+def _filled_in(value: str, environment: Mapping[str, str]) -> str:
+    """With Theano's placeholders replaced. Any other percent sign is plain text."""
+    known = {"USER": os.path.basename(os.path.expanduser("~")), **environment, "PID": str(os.getpid())}
+    return re.sub(r"%\((USER|LSCRATCH|TMPDIR|TEMP|TMP|PID)\)s", lambda found: known.get(found[1], ""), value)
+
+
 def _read_file(path: Path) -> Iterator[tuple[str, str]]:
-    parser = configparser.ConfigParser(interpolation=None, strict=False, inline_comment_prefixes=("#", ";"))
+    parser = configparser.ConfigParser(
+        interpolation=None, strict=False, inline_comment_prefixes=("#", ";"), default_section=""
+    )
     try:
         # Lines lose their indentation, which INI would take for the continuation of a value.
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
@@ -191,7 +209,7 @@ def _read_file(path: Path) -> Iterator[tuple[str, str]]:
         number, text = error.errors[0]
         raise ValueError(f"{path}, line {number - 1}: expected 'name = value' or '[section]', not {text}") from None
     for section in parser.sections():
-        prefix = "" if section.strip().lower() == "global" else section.strip() + "."
+        prefix = "" if section.strip().lower() in ("global", "default") else section.strip() + "."
         yield from ((prefix + name, value.strip("'\"")) for name, value in parser.items(section))
 
 
@@ -214,7 +232,7 @@ def _given(environment: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
     for file in environment.get("THEANORC", os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"])).split(os.pathsep):
         path = Path(os.path.expanduser(file))
         if path.is_file():
-            yield from ((str(path), *setting) for setting in _read_file(path))
+            yield from ((str(path), name, _filled_in(value, environment)) for name, value in _read_file(path))
     for source in ("THEANO_FLAGS", "SYMDL_FLAGS"):
         yield from ((source, *setting) for setting in _read_flags(source, environment.get(source, "")))
 

@@ -24,6 +24,7 @@ def test_later_sources_win(load):
         b"\xef\xbb\xbf[global]\r\nfloatX=float32\r\n",
         b"[Global]\n  FLOATX : Float32  # for the GPU\n",
         b"floatX = 'float32'",
+        b"[DEFAULT]\nfloatX = float32\n[nvcc]\nfastmath = True\n",
         b"[global]\ndevice = cpu\n   floatX = float32\n",
         b"[global]\nfloatX = float32\n\n[nvcc]\nfastmath = True\n[lib]\ncnmem = 1\n[dnn.conv]\nalgo_fwd = none\n",
         b"[blas]\nldflags = -L/opt/100%/lib -lopenblas\n[global]\nfloatX = float64\n[global]\nfloatX = float32\n",
@@ -57,6 +58,10 @@ def test_flags_as_people_write_them(load, flags):
         ("nvc.fastmath=1", "'nvcc'"),
         ("floatX", "name=value"),
         ("floatX='float32", "quotation"),
+        ("lib.cnmem=1 floatX=float32", "'floatX' is inside the value of 'lib.cnmem'"),
+        ("optimizer=fast_run;device=gpu0", "'device' is inside"),
+        ("'allow_gc=False,floatX=float32'", "outside any quotes"),
+        ("base_compiledir=", "must name a folder"),
         ("cast_policy=numpy", "custom"),
     ],
 )
@@ -70,6 +75,8 @@ def test_a_mistake_names_its_source_and_the_nearest_right_thing(load, flags, wor
     [
         (b"[global]\nfloatX float32\n", "line 2"),
         (b"[nvcc]\nfloatX = float32\n", r"\[global\]"),
+        (b"[lib]\ncnmem = 1\nmode = DebugMode\n", r"\[global\]"),
+        (b"[global]\nallow_gc = False, floatX = float32\n", "new lines"),
         (b"[globl]\nfloatX = float32\n", r"\[global\]"),
         ("[global]\n".encode("utf-16"), "UTF-8"),
     ],
@@ -77,6 +84,11 @@ def test_a_mistake_names_its_source_and_the_nearest_right_thing(load, flags, wor
 def test_a_bad_file_is_named(load, file, words):
     with pytest.raises(ValueError, match=f"theanorc.*{words}"):
         load(file)
+
+
+def test_placeholders_in_a_file_are_filled_in(load):
+    config = load(b"base_compiledir = %(TMPDIR)s/100%/%(USER)s", TMPDIR="/scratch", USER="ada")
+    assert config.base_compiledir == "/scratch/100%/ada"
 
 
 def test_assignment(load):

@@ -7,7 +7,23 @@ from symdl.graph import Variable
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import behind_views, is_map, rule
 from symdl.shapes import Shapes
-from symdl.tensor.elementwise import add, exp, expm1, inv, log, log1p, mul, sigmoid, softplus, sub, true_div
+from symdl.tensor.elementwise import (
+    add,
+    exp,
+    expm1,
+    inv,
+    isinf,
+    log,
+    log1p,
+    maximum,
+    mul,
+    pow,
+    sigmoid,
+    softplus,
+    sub,
+    switch,
+    true_div,
+)
 
 Sides = tuple[Variable, Variable]
 
@@ -84,6 +100,12 @@ def inverse_of_one_plus_exp(x: Variable) -> Sides:
     return inv(1 + exp(x)), sigmoid(-x)
 
 
+@rule("stability", pow)
+def one_plus_exp_to_minus_one(x: Variable) -> Sides:
+    """Named as a sigmoid, it has a finite gradient and logarithm everywhere."""
+    return (1 + exp(x)) ** -1, sigmoid(-x)
+
+
 @rule("stability", log)
 def log_of_sigmoid(x: Variable) -> Sides:
     """The sigmoid vanishes for very negative x."""
@@ -103,14 +125,25 @@ def log_of_softmax(node: Variable, shapes: Shapes) -> Variable | None:
     return show(P.LogSoftmax(source.op.axes)(*source.inputs)) if isinstance(source.op, P.Softmax) else None
 
 
+def _log_add_exp(a: Variable, b: Variable) -> Variable:
+    larger, smaller = maximum(a, b), switch(a < b, a, b)
+    return larger + softplus(switch(isinf(larger), 0, smaller - larger))
+
+
 def _logarithm(x: Variable, depth: int = 4) -> Variable | None:
-    """The logarithm of exponentials, or of sums of them, with no exponential taken."""
+    """The logarithm of exponentials, or of sums or means of them, with no exponential taken."""
     source, show = behind_views(x)
     if is_map(source, exp):
         return show(source.inputs[0])
     if depth and isinstance(source.op, P.Reduce) and source.op.combine == "add":
         terms = _logarithm(source.inputs[0], depth - 1)
         return None if terms is None else show(P.LogSumExp(source.op.axes)(terms))
+    if depth and is_map(source, add):
+        a, b = (_logarithm(term, depth - 1) for term in source.inputs)
+        return None if a is None or b is None else show(_log_add_exp(a, b))
+    if depth and is_map(source, true_div) and all(source.inputs[1].broadcastable):
+        total = _logarithm(source.inputs[0], depth - 1)
+        return None if total is None else show(total - log(source.inputs[1]))
     return None
 
 

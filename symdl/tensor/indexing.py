@@ -13,7 +13,7 @@ from symdl.errors import refusal
 from symdl.graph import Variable
 from symdl.primitives import Broadcast, Gather, Scatter, Selection
 from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float, normalize_axis
-from symdl.tensor.elementwise import eq, maximum, switch
+from symdl.tensor.elementwise import eq, maximum, minimum, switch
 from symdl.tensor.guards import having_extents, one_of, provided
 from symdl.tensor.layout import (
     as_index,
@@ -87,7 +87,8 @@ def as_indices(item: Any) -> Variable:
     index = _as_array(item)
     if is_float(index):
         raise refusal(TypeError, f"an index must be an integer, but {index} is {index.dtype}")
-    return as_dtype(index, "int64")
+    # The upper half of uint64 must stay out of range, and not turn negative.
+    return as_dtype(minimum(index, 2**63 - 1) if index.dtype == "uint64" else index, "int64")
 
 
 def _of_one_shape(arrays: Sequence[Variable]) -> list[Variable]:

@@ -95,6 +95,8 @@ class ScalarOp:
             raise refusal(TypeError, f"{self.name} takes {self.arity} operands, not {len(operands)}")
         variables = [as_tensor_variable(x) for x in operands]
         values = variables[self.conditions :]
+        if self.tests and {x.dtype for x in values} == {"int64", "uint64"}:
+            return self._compared_exactly(*values)
         weak = all(x.literals is not None for x in values)
         met = common_dtype(values)
         dtype = (fractional if weak and self.dtype_rule is floating else self.dtype_rule)(met)
@@ -107,6 +109,12 @@ class ScalarOp:
         if weak and not self.tests:
             result.literals = self._literals(values, dtype)
         return result
+
+    def _compared_exactly(self, a: Variable, b: Variable) -> Variable:
+        """An int64 and a uint64 meet in float64, which cannot tell large neighbours apart."""
+        signed, if_negative = (a, self.numpy(-1, 0)) if a.dtype == "int64" else (b, self.numpy(0, -1))
+        otherwise = self(cast(a, "uint64"), cast(b, "uint64"))
+        return (signed < 0) | otherwise if if_negative else (signed >= 0) & otherwise
 
     def _literals(self, values: list[Variable], dtype: str) -> np.ndarray:
         wide = "float64" if dtype[0] == "f" else dtype

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from symdl.tensor.layout import extent_div, extents, product, shape_padright
 from symdl.tensor.scalar_op import cast, checked, fractional
 
 _MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
+_MOST_NARROW_TERMS = 256  # a larger window adds up in float64, as other sums do
 _BAD_PADDING = "padding needs ignore_border=True, and must be narrower than the window"
 _allowed_padding = checked("allowed_padding", ValueError, _BAD_PADDING)
 
@@ -132,7 +134,8 @@ class Pool:
 
         if self.mode == "max":
             return reductions.max(view, within)
-        total = reductions.sum(view, within, acc_dtype=x.dtype if is_float(x) else None)
+        is_short = None not in known and math.prod(known) <= _MOST_NARROW_TERMS
+        total = reductions.sum(view, within, acc_dtype=x.dtype if is_float(x) and is_short else None)
         if self.mode == "sum":
             return cast(total, x.dtype)
         if self.ignore_border and (self.mode == "average_inc_pad" or not any(pads)):
