@@ -4,7 +4,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from fit_polynomials import source
-from ulp_sweep import UNARY, error, spread, suspects, worst_errors
+from ulp_sweep import UNARY, error, spread, suspects, too_large, worst_errors
 
 import symdl
 import symdl.tensor as T
@@ -18,7 +18,7 @@ both_floats = pytest.mark.parametrize("dtype", ["float32", "float64"])
 @both_floats
 def test_within_four_ulp(dtype):
     worst = worst_errors(dtype, supported_instruction_sets(), count=30_000, judged=60)
-    assert not {key: found for key, found in worst.items() if found[0] > 4}
+    assert not too_large(dtype, worst)
 
 
 def test_the_measure_sees_each_kind_of_error():

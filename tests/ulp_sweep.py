@@ -126,6 +126,16 @@ def worst_errors(dtype, instruction_sets, count, judged):
     return worst
 
 
+def too_large(dtype, worst):
+    """Those past 4 ulp. The `portable` sine, cosine and tangent of a huge float64 are only as good as libm's."""
+    excused = [(name, "portable") for name in ("sin", "cos", "tan") if dtype == "float64"]
+    return [
+        (dtype, *key, ulp, at)
+        for key, (ulp, at) in worst.items()
+        if ulp > 4 and not (key in excused and abs(at[0]) > 2**30)
+    ]
+
+
 def main(count=2_000_000):
     sets = supported_instruction_sets()
     found = {dtype: worst_errors(dtype, sets, count, judged=500) for dtype in FLOATS}
@@ -133,8 +143,7 @@ def main(count=2_000_000):
     print("| Function |", " | ".join(map(" ".join, columns)), "|\n|" + " --- |" * (1 + len(columns)))
     for name in sorted(FUNCTIONS):
         print(f"| `{name}` |", " | ".join(f"{found[dtype][name, simd][0]:.2f}" for dtype, simd in columns), "|")
-    too_large = [(dtype, *key, *worst) for dtype in FLOATS for key, worst in found[dtype].items() if worst[0] > 4]
-    sys.exit("\n".join(map(str, too_large)) or None)
+    sys.exit("\n".join(str(case) for dtype in FLOATS for case in too_large(dtype, found[dtype])) or None)
 
 
 if __name__ == "__main__":

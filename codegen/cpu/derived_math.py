@@ -74,7 +74,7 @@ def tan(x: Expr) -> Expr:
         r = fma(quarter_turns, -piece, r)
     near = _odd_series(fits.TAN, r, r * r)
     is_even = apply("eq", base.round_product(quarter_turns, 0.5) * 2, quarter_turns)
-    return or_libm("tan", base.is_reducible(x), select(apply("eq", x, 0), x, select(is_even, near, -1 / near)), x)
+    return base.or_libm_if_huge("tan", select(apply("eq", x, 0), x, select(is_even, near, -1 / near)), x)
 
 
 def _angle(rise: Expr, run: Expr) -> Expr:

@@ -169,9 +169,13 @@ def log1p(x: Expr) -> Expr:
     return or_libm("log1p", (x > -1) & (x < 2.0**100), apply("copysign", ordinary_log1p(x), x), x)
 
 
-def is_reducible(angle: Expr) -> Expr:
-    """Whether three pieces of pi are enough to take whole turns out of an angle."""
-    return abs(angle) < 2.0 ** (_mantissa_bits(angle.dtype) // 2 + 4)
+def or_libm_if_huge(name: str, value: Expr, angle: Expr) -> Expr:
+    """Three pieces of pi are enough to take whole turns out of any other angle.
+
+    A huge float64 goes by way of long double: glibc's plain functions lose up to four digits near their zeros there.
+    """
+    is_reducible = abs(angle) < 2.0 ** (_mantissa_bits(angle.dtype) // 2 + 4)
+    return or_libm(name + "l" if angle.dtype == "float64" else name, is_reducible, value, angle)
 
 
 def _wave(name: str, x: Expr) -> Expr:
@@ -187,7 +191,7 @@ def _wave(name: str, x: Expr) -> Expr:
     value = E.bitcast(bits(sine) ^ bits(rounded) << 8 * E.itemsize(dtype) - 1, dtype)
     if name == "sin":
         value = select(apply("eq", x, 0), x, value)
-    return or_libm(name, is_reducible(x), value, x)
+    return or_libm_if_huge(name, value, x)
 
 
 def erf(x: Expr) -> Expr:
