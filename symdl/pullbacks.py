@@ -84,7 +84,8 @@ def pullback(node: Variable, g: Variable) -> Sequence[Variable]:
         case P.Reduce("mul", (axis,)):
             return [g * _product_before(x, axis) * _flip(_product_before(_flip(x, axis), axis), axis)]
         case P.Reduce(_, axes):
-            tied = T.eq(x, node) | T.isnan(x)
+            # Not `node`: it may give way to the user's spelling, which rounds differently from a stabilised `x`.
+            tied = T.eq(x, node.op(x)) | T.isnan(x)
             return [T.switch(tied, g / T.sum(T.cast(tied, g.dtype), axes, keepdims=True), 0)]
         case P.Accumulate("add", axis):
             return [_flip(T.cumsum(_flip(g, axis), axis), axis)]

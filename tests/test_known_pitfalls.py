@@ -191,6 +191,12 @@ def test_only_the_extremes_get_a_gradient_even_one_that_is_not_finite(mode):
     assert_array_equal(results, [[[0, inf], [nan, 0]], [[-4, 0], [nan, 0]]])
 
 
+def test_the_extreme_of_a_stabilised_formula_is_found_again_by_its_gradient(mode):
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    results = computed(slopes(lambda x: [T.log(1 + T.exp(x)).max(1)]), x)
+    assert_all_close(results, [scipy.special.expit(x) * (x == x.max(1, keepdims=True))])
+
+
 def test_padding_wins_no_window_and_takes_no_gradient(mode):
     def pooled(x):
         y = pool_2d(x, (1, 3), True, (1, 2), (0, 2))

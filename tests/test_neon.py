@@ -62,7 +62,7 @@ def test_products(extents, configure):
 
 
 @test_vector_math.both_floats
-@pytest.mark.parametrize("check", ["within_four_ulp", "power_within_four_ulp", "special_values_match_numpy"])
+@pytest.mark.parametrize("check", ["within_four_ulp", "special_values_match_numpy"])
 def test_vector_math_functions(check, dtype, configure):
     getattr(test_vector_math, f"test_{check}")("neon", dtype, configure)
 

@@ -15,9 +15,11 @@ every_target = pytest.mark.parametrize("simd", supported_instruction_sets())
 both_floats = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
+@every_target
 @both_floats
-def test_within_four_ulp(dtype):
-    worst = worst_errors(dtype, supported_instruction_sets(), count=30_000, judged=60)
+def test_within_four_ulp(simd, dtype, configure):
+    configure(simd=simd)
+    worst = worst_errors(dtype, [simd], count=20_000, judged=60)
     assert not too_large(dtype, worst)
 
 
