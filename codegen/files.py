@@ -23,5 +23,6 @@ def write_whole(path: Path, data: bytes, is_precious: bool = True) -> None:
     except BaseException as error:
         temporary.unlink(missing_ok=True)
         if isinstance(error, OSError):
-            error.filename, error.filename2 = str(path), None
+            error.filename = str(path)
+            del error.filename2
         raise

@@ -88,8 +88,9 @@ def plan_memory(program: Program, fewest_shared_bytes: int = 0) -> Program:
             if buffer.role in ("result", "temporary") and buffer not in program.outer:
                 first.setdefault(buffer, n)
                 last[buffer] = n
-    for buffer in program.results.keys() - first.keys():  # an empty result, which no kernel fills
-        first[buffer] = last[buffer] = len(steps)
+    for buffer in program.results:
+        if buffer not in first:  # an empty result, which no kernel fills
+            first[buffer] = last[buffer] = len(steps)
     last |= dict.fromkeys(program.kept, len(steps))
     births, deaths = defaultdict(list), defaultdict(list)
     for buffer in first:

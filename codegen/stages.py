@@ -95,8 +95,10 @@ def loads(roots: Iterable[Expr]) -> list[Expr]:
     return [expr for expr in E.walk(roots) if expr.op == "load"]
 
 
-def identity(combine: str, dtype: str) -> Expr:
-    """The value that a reduction starts from."""
+def identity(combine: str, dtype: str, is_running: bool = False) -> Expr:
+    """The value that a reduction starts from. A running sum begins with its first term, even if that is -0.0."""
+    if combine == "add" and is_running and E.is_float(dtype):
+        return E.const(-0.0, dtype)
     if combine not in ("minimum", "maximum"):
         return E.const(combine == "mul", dtype)
     low, high = (-np.inf, np.inf) if E.is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)

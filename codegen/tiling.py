@@ -231,6 +231,6 @@ class Tiler:
                 self.choose(body)
             return self.statements(body, lanes)
 
-        before = [self.declare(buffer), *fill(total, identity(combiner(stage), dtype))]
+        before = [self.declare(buffer), *fill(total, identity(combiner(stage), dtype, stage.kind == "scan"))]
         value = E.intern("fold", dtype, (total,), combiner(stage)) if across else total
         return before, [] if stage.kind == "scan" else fill(stage.target, E.cast(value, stage.out.dtype))

@@ -271,7 +271,7 @@ def test_branches_python_calls_and_buffers_are_drawn_truthfully(explore):
     page = explore(symdl.function([x], ifelse(x[0] > 0, T.exp(x), T.sort(x)), mode="FAST_COMPILE"))
     heights = [box(page, "optimized", text).last.bounding_box()["y"] for text in ("if ", "exp(", "else:", "sort(")]
     assert heights == sorted(set(heights))
-    expect(page.locator("#facts")).to_contain_text(re.compile("1 Python call.*none of these kernels or rewrites"))
+    expect(page.locator("#facts")).to_contain_text(re.compile("1 Python call.*none of these kernels"))
     page.locator("#kernels .row", has_text="Python").click()
     expect(page.locator("#selection .switch")).to_have_count(0)
     lines = "cell => { const all = new Range(); all.selectNodeContents(cell); return all.getClientRects().length }"

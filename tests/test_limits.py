@@ -64,3 +64,12 @@ def test_branches_on_one_condition_count_as_one_level():
     for _ in range(150):
         y = ifelse(test, y + 1, x)
     assert symdl.function([x], y)(1) == 151
+
+
+def test_arrays_past_two_to_the_31_elements():
+    values = np.zeros(2**31 + 64, "int8")  # whose untouched pages take no memory
+    values[[5, -3]] = 1, 9
+    x, places = T.bvector(), T.lvector()
+    rows = x.reshape((-1, 64))
+    f = symdl.function([x, places], [x.shape[0], x.sum(), x[places], rows.max(0)[-3:], x[::-1][2]])
+    assert [y.tolist() for y in f(values, [2**31 + 61, 5])] == [2**31 + 64, 10, [9, 1], [9, 0, 0], 9]

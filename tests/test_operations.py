@@ -67,3 +67,9 @@ def test_first_and_second_derivatives(case):
         slope(lambda *v: derivatives(*v)[0], values, directions),
     ]
     np.testing.assert_allclose(derivatives(*values), wanted, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("length", [2, 40])
+def test_a_running_sum_keeps_the_sign_of_zero(length):
+    x = T.dvector()
+    assert np.signbit(T.cumsum(x).eval({x: np.full(length, -0.0)})).all()

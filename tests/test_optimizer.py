@@ -125,5 +125,7 @@ def test_simplification_keeps_nan_and_the_sign_of_zero():
         (x**2) ** 0.5,
     ]
     value = np.array([np.nan, np.inf, -0.0, -4.0])
-    compiled, literal = (symdl.function([x], outputs, mode=mode)(value) for mode in ("FAST_RUN", "FAST_COMPILE"))
+    compiled, literal = (
+        symdl.function([x], outputs, mode=mode)(value) for mode in ("FAST_RUN", symdl.Mode("py", None))
+    )
     assert_array_equal(compiled, literal)

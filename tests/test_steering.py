@@ -32,7 +32,8 @@ def operations(output, mode=None, inputs=(x,)):
         (FAST_RUN.excluding("stability").including("log_of_one_plus"), ["exp", "log1p"]),
         (FAST_RUN.including("log_of_one_plus").excluding("stability"), ["exp", "add", "log"]),
         (Mode(optimizer=None), ["mul", "exp", "add", "log"]),
-        ("FAST_COMPILE", ["mul", "exp", "add", "log"]),
+        ("FAST_COMPILE", ["mul", "softplus"]),
+        (Mode("py", None), ["mul", "exp", "add", "log"]),
     ],
 )
 def test_a_mode_chooses_rules(mode, wanted):

@@ -48,7 +48,7 @@ def _scan(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
     arguments: list[Expr | Lambda] = [
         count,
         along.extent,
-        identity(str(stage.combine), dtype),
+        identity(str(stage.combine), dtype, is_running=True),
         over([rows, [along]], result=stage.value),
         combining(str(stage.combine), dtype),
         over([rows, [along]], [Store([(stage.target, total)])], value=total),

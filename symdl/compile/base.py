@@ -132,8 +132,7 @@ class Function:
     def maker(self) -> SimpleNamespace:
         """Its `fgraph` is the optimized graph. Shared variables follow the inputs, and their updates the outputs."""
         computation = self.computation
-        roots = computation.roots if computation.mode.name == "FAST_COMPILE" else computation.optimized.roots
-        graph = symdl.gof.FunctionGraph(computation.leaves, roots)
+        graph = symdl.gof.FunctionGraph(computation.leaves, computation.as_run.roots)
         return SimpleNamespace(fgraph=graph, inputs=list(self._parameters), mode=computation.mode)
 
     def _arguments(self, keeps_updates: bool = True) -> dict[str, Any]:
@@ -260,10 +259,11 @@ def _loaded(nodes: Sequence[Variable], arguments: dict[str, Any]) -> Function:
 
 
 class InterpretedFunction(Function):
-    """Runs the unoptimized graph in NumPy."""
+    """Runs the graph in NumPy."""
 
     def _prepare(self) -> None:
-        self._interpreter = Interpreter(self.computation.roots, self.computation.checks)
+        graph = self.computation.as_run
+        self._interpreter = Interpreter(graph.plain_roots, graph.checks, graph.conditions)
 
     def _compute(self, leaves: dict[Variable, Any]) -> list[np.ndarray]:
         return self._interpreter(leaves)

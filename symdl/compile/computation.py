@@ -101,6 +101,13 @@ class Computation:
     def optimized(self) -> Optimized:
         return self.optimizer(self.checks, self.roots)
 
+    @cached_property
+    def as_run(self) -> Optimized:
+        """FAST_COMPILE rewrites only where a result would otherwise be wrong."""
+        if self.mode.name != "FAST_COMPILE":
+            return self.optimized
+        return Optimizer(tuple(self.optimizer.stabilizing), ())(self.checks, self.roots)
+
     def check_with(self, status: int) -> Check:
         return (self.checks if status <= len(self.checks) else self.optimized.checks)[status - 1]
 

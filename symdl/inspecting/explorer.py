@@ -161,7 +161,6 @@ class _Report:
             node: x.name for x in self.optimized.boxes for node in x.defines or x.folded[:1]
         }
         self.is_interpreted = isinstance(engine, InterpretedFunction)
-        self.is_rewritten = computation.mode.name != "FAST_COMPILE"
         depths = {k[0]: depth for x, k in self.kernels.items() if k and (depth := self.optimized.depths[x])}
         self.groups = {k: Group(_label(k, depths.get(k, 0), on_gpu)) for k in self.own}
         origins = [origin for x in (*self.written.ids, *self.optimized.ids) for origin in _origins(x)]
@@ -238,7 +237,6 @@ class _Report:
         return {
             "language": self.language,
             "interpreted": self.is_interpreted,
-            "rewritten": self.is_rewritten,
             "boxes": self._boxes(),
             "loops": {diagram.frames[x][0]: diagram.ids[x] for diagram, x in headers},
             "kernels": kernels,

@@ -92,7 +92,7 @@ def check_random_graph(rng, calls=3, mode="FAST_RUN", profile=False, kind=Random
     compiled = symdl.function(
         inputs, graph.outputs, mode.excluding(*["stability"] * is_extreme), profile=profile, **options
     )
-    reference = symdl.function(inputs, graph.outputs, "FAST_COMPILE", **options)
+    reference = symdl.function(inputs, graph.outputs, symdl.Mode("py", None), **options)
     lengths, generator = dict(graph.lengths), np.random.default_rng(rng.randrange(2**32))
 
     def draw(node):

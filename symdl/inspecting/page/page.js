@@ -321,7 +321,7 @@ for (const name of ["written", "optimized"]) {
 const calls = own.filter((kernel) => kernel.python).length;
 const facts = [counted(own.length - calls, `${data.language} kernel`), counted(firings(data.rules), "rewrite")];
 if (calls) facts.splice(1, 0, counted(calls, "Python call"));
-if (data.interpreted) facts.push(`interpreted: it uses none of these kernels${data.rewritten ? "" : " or rewrites"}`);
+if (data.interpreted) facts.push("interpreted: it uses none of these kernels");
 byId("facts").append(...facts.map((fact) => make("span", fact)));
 byId("kernels").append(make("div", kernelsTab()));
 byId("rewrites").append(make("div", rewritesTab()));
