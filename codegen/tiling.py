@@ -78,9 +78,15 @@ def outer_loops(body: Body) -> list[Loop]:
 
 
 def crosswise_loads(loops: Sequence[Loop], run: Sequence[Stage], shortest: int) -> tuple[Loop, list[Expr]] | None:
-    """Loads that jump along the last loop but lie in order along another, and that loop."""
+    """Loads that jump along the last loop but lie in order along another, and that loop.
+
+    They can be made ahead of the stages, none of which writes their buffers.
+    """
     *others, columns = loops
-    reads = dict.fromkeys(load for stage in run for load in stage.loads if load.param.role != "local")
+    written = {stage.out for stage in run}
+    reads = dict.fromkeys(
+        load for stage in run for load in stage.loads if load.param.role != "local" and load.param not in written
+    )
     jumping = [x for x in reads if E.stride(x.args[0], columns.var) not in (None, E.ZERO, E.ONE)]
     for rows in others:
         found = [x for x in jumping if E.stride(x.args[0], rows.var) is E.ONE]

@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 import scipy.special
+from fuzzing.values import numbers
 from random_graphs import RandomGraph
 
 import symdl
@@ -163,12 +164,16 @@ def check_random_listing(seed):
     graph = RandomGraph(random.Random(seed))
     inputs, shared = ([node.variable for node in nodes] for nodes in (graph.inputs, graph.shared))
     roots = [*graph.outputs, *graph.updates.values()]
-    arguments, state = graph.values(graph.lengths, np.random.default_rng(seed))
+    generator = np.random.default_rng(seed)
+    arguments, state = (
+        [numbers(generator, [graph.lengths[axis] for axis in x.axes], x.variable.dtype, False) for x in nodes]
+        for nodes in (graph.inputs, graph.shared)
+    )
     if not all(value.size for value in (*arguments, *state)) or not all(graph.lengths.values()):
         return  # NumPy has no maximum of nothing, and no stack of no rows
     for x, value in zip(shared, state):
         x.set_value(value)
-    wanted = symdl.function(inputs, roots, mode="FAST_COMPILE", on_unused_input="ignore")(*arguments)
+    wanted = symdl.function(inputs, roots, mode=symdl.Mode("py", None), on_unused_input="ignore")(*arguments)
     optimized = symdl.function(inputs, graph.outputs, updates=graph.updates, on_unused_input="ignore")
     values = dict(zip(inputs + shared, arguments + state))
     specialised = optimized.copy()  # as if it had been called, which would take a compiler's time

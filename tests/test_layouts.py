@@ -151,3 +151,17 @@ def test_threads_get_no_copies_of_a_result_that_has_grown(formula, calls, config
         assert_array_equal(f(*values), formula(*values))
         pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
     assert (pages[-1] - pages[-2]) * mmap.PAGESIZE < 64 << 20 or symdl.config.device != "cpu"
+
+
+def test_an_update_in_place_that_lies_crosswise_to_its_kernel_is_stored():
+    def trained(mode):
+        w, v = (symdl.shared(np.sin(np.arange(3200.0) + n).reshape(16, 8, 5, 5)) for n in range(2))
+        images = T.dtensor4()
+        maps = T.nnet.conv2d(images, w, (None, 8, 12, 12), (16, 8, 5, 5)) + 1
+        features = T.signal.pool.pool_2d(maps, (2, 2), ignore_border=True).flatten(2)
+        plain = w - 1e-6 * T.grad(T.sqr(features @ np.ones((256, 10))).sum(), w)
+        step = 0.9 * v + plain - w  # Nesterov's momentum, as Lasagne writes it
+        symdl.function([images], updates=[(w, 0.9 * step + plain), (v, step)], mode=mode)(np.ones((2, 8, 12, 12)))
+        return w.get_value(), v.get_value()
+
+    np.testing.assert_allclose(trained("FAST_RUN"), trained("FAST_COMPILE"), atol=1e-9)

@@ -92,10 +92,10 @@ class WideGraph(RandomGraph):
         if len(x.axes) != 2 or ONE in x.axes or not x.is_float or self.lengths[x.axes[0]] > 70:
             return None
         choose, groups = self.rng.choice, self.rng.choice([1, 1, 2])
-        shape = groups * choose([1, 3, 8]), choose([5, 6, 9, 17]), choose([5, 8, 19])
+        shape = groups * choose([1, 3, 8, 8]), choose([5, 6, 9, 17]), choose([5, 8, 19])
         places = np.arange(np.prod(shape)) * 7 % T.maximum(x.variable.shape[1], 1)
         images = T.unbroadcast(x.variable[:, places].reshape((x.variable.shape[0], *shape)), 1)
-        size = groups * choose([1, 4, 16]), shape[0] // groups, choose([1, 2, 3]), choose([1, 3, 4])
+        size = groups * choose([1, 4, 16, 16]), shape[0] // groups, choose([1, 2, 3, 3]), choose([1, 3, 4])
         filters = symdl.shared(np.sin(np.arange(np.prod(size))).astype(x.variable.dtype).reshape(size) / 4)
         self.weights.append(filters)
         options = {"border_mode": choose(["valid", "half", "full", (2, 1)]), "filter_flip": choose([True, False])}
@@ -131,6 +131,16 @@ class WideGraph(RandomGraph):
         initial = {"initial": T.stack([start, -start]), "taps": [-2, -1]} if kind == "taps" else start
         return Node(symdl.scan(step, x.variable, [initial])[0], x.axes, exact=False)
 
+    def step_crosswise(self, x):
+        """A sum with leaves that lie in other orders."""
+        if len(x.axes) > 1 and x.is_float and all(axis in self.base for axis in x.axes):
+            total = x.variable
+            for _ in range(self.rng.randint(1, 3)):
+                order = self.rng.sample(range(total.ndim), total.ndim)
+                other = self.leaf(tuple(x.axes[n] for n in order), total.dtype, is_shared=self.rng.random() < 0.6)
+                total = total + other.variable.dimshuffle(*map(int, np.argsort(order)))
+            return Node(total, x.axes, x.exact)
+
     def step_derivative(self, x):
         """One that later steps, and the last gradient, go through."""
         floats = [node for node in self.inputs if node.is_float]
@@ -138,11 +148,35 @@ class WideGraph(RandomGraph):
             source, cost = self.rng.choice(floats), T.sum(T.tanh(x.variable)) / self.size(x.axes)
             return Node(T.grad(cost, source.variable, disconnected_inputs="ignore"), source.axes, exact=False)
 
+    def add_optimizer(self, weights, gradients):
+        """Updates with states of their own, which share kernels and layouts with the gradients."""
+        kind, pairs = self.rng.choice(["momentum", "nesterov", "adam", "average"]), []
+        for w, g in zip(weights, gradients):
+            v, s = (self.state_like(w) for _ in range(2))
+            plain, speed, spread = w - 0.1 * g, 0.9 * v - 0.1 * g, 0.9 * s * s + g * g
+            pairs += {
+                "momentum": [(v, speed), (w, w + speed)],
+                "nesterov": [(v, step := 0.9 * v + plain - w), (w, 0.9 * step + plain)],
+                "adam": [(v, speed), (s, spread), (w, w + speed / T.sqrt(spread + 1))],
+                "average": [(w, plain), (v, (v + plain) / 2), (s, w)],
+            }[kind]
+        self.rng.shuffle(pairs)
+        self.updates |= dict(pairs)
+
+    def state_like(self, w):
+        if w in self.weights:
+            return symdl.shared(np.cos(w.get_value()), broadcastable=w.broadcastable)
+        return self.leaf(next(x.axes for x in self.shared if x.variable is w), w.dtype, is_shared=True).variable
+
     def add_gradients_and_updates(self):
         super().add_gradients_and_updates()
         last = self.nodes[-1]
-        if self.weights and last.is_float:
-            self.outputs += T.grad(T.sum(T.tanh(last.variable)), self.weights[-1:], disconnected_inputs="ignore")
+        trained = [*self.weights, *(x.variable for x in self.shared if x.is_float and self.rng.random() < 0.6)]
+        if trained and last.is_float:
+            cost = T.sum(T.tanh(last.variable)) / self.size(last.axes)
+            gradients = T.grad(cost, trained, disconnected_inputs="ignore")
+            self.outputs += gradients[: self.rng.choice([0, 0, 1])]
+            self.add_optimizer(trained, gradients)
         if self.shared and self.rng.random() < 0.4:  # updates that read each other, or themselves out of order
             first = self.rng.choice(self.shared)
             second = self.leaf(first.axes, first.variable.dtype, is_shared=True)
