@@ -57,10 +57,12 @@ def _packaged_compiler() -> list[str]:
 
 class Compiler:
     def __init__(self, command: str) -> None:
+        if os.name != "posix":
+            raise CompilerError("native code needs Linux or another POSIX system")
         words = shlex.split(command)
         packaged = _packaged_compiler() if words == ["zig"] or (words == ["cc"] and not shutil.which("cc")) else []
         words, self.is_packaged = packaged or words, bool(packaged)
-        program = shutil.which(words[0]) if words and os.name == "posix" else None
+        program = shutil.which(words[0]) if words else None
         if program is None:
             raise CompilerError(
                 f'no C compiler was found by the name {command!r}; pip install ".[cc]" brings one, named zig'
