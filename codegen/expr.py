@@ -233,6 +233,8 @@ _FOLD: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor", *COMPARISONS)},
     "and": operator.and_,
     "or": operator.or_,
+    "shl": operator.lshift,  # C would shift a small literal as a 32-bit int
+    "shr": operator.rshift,
     "not": lambda a: (not a) if isinstance(a, bool) else ~a,
     "minimum": min,
     "maximum": max,

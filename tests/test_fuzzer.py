@@ -25,7 +25,7 @@ def test_compiled_graphs_agree_with_numpy(first):
 
 @on_cpu
 def test_no_sanitizer_objects():
-    done = subprocess.run([sys.executable, Path(fuzz.__file__), "1000", "12", "sanitized"], capture_output=True)
+    done = subprocess.run([sys.executable, Path(fuzz.__file__), "50300", "12", "sanitized"], capture_output=True)
     assert done.stdout.startswith(b"12 of 12 graphs agreed"), done.stderr.decode()[-3000:]
 
 
