@@ -9,6 +9,7 @@
 #include <dlfcn.h>
 
 typedef long long i64;
+_Static_assert(sizeof(npy_intp) == sizeof(i64), "generated code needs a 64-bit Python");
 #include "blocks.h"
 #include "host.h"
 #include "team.h"
@@ -108,20 +109,30 @@ static PyObject *scalar_result(PyObject **recent, int type, PyObject **retired) 
   return array;
 }
 
+/* Before Python 3.12, setting a handler may start the collector, whose finalizers could let another thread in. */
+static PyObject *pooled_result(const Row *row, const i64 *shape) {
+  int collects = PyGC_Disable();
+  PyObject *handler = PyDataMem_SetHandler(pool_capsule), *array = 0;
+  if (handler) {
+    array = PyArray_SimpleNew(row->ndim, (npy_intp *)shape, row->type);
+    Py_XDECREF(PyDataMem_SetHandler(handler));
+    Py_DECREF(handler);
+  }
+  if (collects) PyGC_Enable();
+  return array;
+}
+
 static char *result(Host *host, int position, const i64 *shape) {
   Call *call = (Call *)host;
   const Row *row = &call->variant->results[position];
   enter_python(call);
-  PyObject *array, *handler = 0;
+  PyObject *array;
   if (!row->ndim && row->extra < 0) {
     array = scalar_result(call->function->recent + 2 * position, row->type, &call->retired);
+  } else if (PyArray_MultiplyList((npy_intp *)shape, row->ndim) >= POOLED_BYTES / 4) {
+    array = pooled_result(row, shape);
   } else {
-    if (PyArray_MultiplyList((npy_intp *)shape, row->ndim) >= POOLED_BYTES / 4 && !(handler = PyDataMem_SetHandler(pool_capsule))) return 0;
     array = PyArray_SimpleNew(row->ndim, (npy_intp *)shape, row->type);
-    if (handler) {
-      Py_XDECREF(PyDataMem_SetHandler(handler));
-      Py_DECREF(handler);
-    }
   }
   call->results[position] = array;
   return array ? PyArray_DATA(ARRAY(array)) : 0;
@@ -189,10 +200,12 @@ static int convert_number(PyObject *value, const Row *row, i64 *home) {
 static PyObject *convert_array(Dispatcher *self, Py_ssize_t position, PyObject *value) {
   const Row *row = &self->parameters[position];
   if (PyArray_CheckExact(value) && PyArray_NDIM(ARRAY(value)) == row->ndim) {
-    int type = PyArray_TYPE(ARRAY(value));
-    if (type == row->type && PyArray_ISBEHAVED_RO(ARRAY(value))) return Py_NewRef(value);
+    /* The dtypes of other packages may have the number -1, and long and long long are both int64. */
+    int type = PyArray_TYPE(ARRAY(value)), is_plain = type >= NPY_BOOL && type <= NPY_FLOAT64;
+    int is_same = type == row->type || (is_plain && PyArray_EquivTypenums(type, row->type));
+    if (is_same && PyArray_ISBEHAVED_RO(ARRAY(value))) return Py_NewRef(value);
     int rounds = row->extra & DOWNCAST && PyTypeNum_ISFLOAT(row->type);
-    if (!(row->extra & STRICT) && type <= NPY_FLOAT64 && (rounds || PyArray_CanCastSafely(type, row->type)))
+    if (!(row->extra & STRICT) && is_plain && (rounds || PyArray_CanCastSafely(type, row->type)))
       return PyArray_FromArray(ARRAY(value), PyArray_DescrFromType(row->type), NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST);
   }
   return PyObject_CallMethod((PyObject *)self, "_convert", "nO", position, value);

@@ -11,8 +11,10 @@ enum { MOST_THREADS = 256, SPIN_NANOSECONDS = 300000 };
 
 #if defined(__x86_64__)
 #define RELAX() __builtin_ia32_pause()
-#else
+#elif defined(__aarch64__)
 #define RELAX() __asm__ volatile("yield")
+#else
+#define RELAX()
 #endif
 
 static struct {

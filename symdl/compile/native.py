@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import sys
 from array import array
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from codegen.cpu.target import Cpu, available_threads
-from codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, load_runtime
+from codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, CompilerError, load_runtime
 from symdl.compile.compiled import CompiledFunction
 from symdl.compile.routine import Routine
 from symdl.compile.variants import Strides, Variant
@@ -103,6 +104,9 @@ def native_function_class(command: str) -> type[NativeFunction]:
     """Raises CompilerError if the runtime cannot be built with this C compiler."""
     compiler = Compiler(command)
     runtime = _runtime.get("module") or _runtime.setdefault("module", load_runtime(compiler, configured_cache()))
+    # A free-threaded Python turns its lock on when it loads the runtime, unless told not to.
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        raise CompilerError("native functions need the interpreter lock, which PYTHON_GIL=0 or -X gil=0 keeps off")
     runtime.connect(Cell.array, Cell.lent, HOLDERS)  # type: ignore[misc]
     return type("Function", (runtime.Dispatcher, NativeFunction), {"compiler": compiler, "__module__": __name__})
 
