@@ -1,5 +1,6 @@
 """Programs for test_distributed.py to run under mpiexec: `python ranks.py NAME [FOLDER]`."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -29,6 +30,12 @@ def collectives(_):
         for found, right in zip(symdl.function([x], outputs, mode=mode)(own), wanted, strict=True):
             np.testing.assert_allclose(found, right, rtol=1e-12)
     assert len(symdl.function([x], several[:4]).computation.callbacks) == 1
+    extremes = symdl.function([x], [all_reduce(x, "max"), all_reduce(x, "min")])
+    np.testing.assert_array_equal(extremes([np.nan if r == rank() else 1 for r in range(n)]), np.full((2, n), np.nan))
+    if symdl.config.device != "cpu":
+        assert ctypes.CDLL("libcuda.so.1").sim_counter(b"contexts") == 1  # none on another rank's GPU
+        on_first_gpu = symdl.function([x], all_reduce(x), device="cuda0")  # which is new to some ranks only
+        np.testing.assert_array_equal(on_first_gpu(own), everyone.sum(0))
     subprocess.run([sys.executable, "-c", "import symdl; assert symdl.distributed.size() == 1"], check=True)
     print(f"rank {rank()} of {n} on {symdl.config.device}")
 
@@ -63,6 +70,12 @@ def _failing(failure):
 
 raising, leaving = _failing(lambda: 1 / 0), _failing(sys.exit)
 dying, differing = _failing(lambda: os.kill(os.getpid(), signal.SIGKILL)), _failing(lambda: _exchange(3))
+
+
+def forking(_):
+    if not os.fork():
+        _exchange()
+    sys.exit(os.wait()[1] != 0)
 
 
 def raising_at_once(_):

@@ -72,6 +72,7 @@ def test_on_simulated_gpus(count, devices, tmp_path):
         ("leaving", "has ended"),
         ("dying", "BAD TERMINATION"),
         ("differing", "but another has come to something else"),
+        ("forking", "a process forked from rank"),
         ("other_data", "the processes have different data"),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -54,18 +55,38 @@ class Resource:
         self._dead.append(self._key)
 
 
+class _Inherited:
+    """Takes the place of a lock in the child of a fork, where the driver refuses every call."""
+
+    def acquire(self) -> None:
+        raise DeviceError(
+            "CUDA does not survive a fork.\n  Start the process with the spawn method, or use device=cpu."
+        )
+
+    def release(self, *exception: object) -> None:
+        pass
+
+    __enter__, __exit__ = acquire, release
+
+
+def count_devices() -> int:
+    """Starts the driver. This makes no context, which would take memory on a GPU that may be another process's."""
+    driver = cuda_module("pycuda.driver")
+    try:
+        driver.init()
+    except driver.Error as error:
+        advice = "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use device=cpu. After a fork, use the spawn method."
+        raise DeviceError(f"no GPU can be used ({error}).\n  {advice}") from None
+    return driver.Device.count()
+
+
 class Device:
     """Entering a device makes its primary context current, and keeps other threads out."""
 
     def __init__(self, number: int) -> None:
         self.driver = driver = cuda_module("pycuda.driver")
         self.bindings = cuda_module("cuda.bindings.driver")  # for graphs, which PyCUDA lacks
-        try:
-            driver.init()
-        except driver.Error as error:
-            advice = "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use device=cpu. After a fork, use the spawn method."
-            raise DeviceError(f"no GPU can be used ({error}).\n  {advice}") from None
-        if number >= (count := driver.Device.count()):
+        if number >= (count := count_devices()):
             raise DeviceError(
                 f"there is no device cuda{number}; choose from {', '.join(f'cuda{n}' for n in range(count))}"
             )
@@ -74,7 +95,8 @@ class Device:
         self.architecture = "sm_{}{}".format(*hardware.compute_capability())
         self.resources: dict[object, tuple[Any, Callable[[Any], object] | None]] = {}
         self.dead: deque[object] = deque()
-        self.lock, self._context = threading.RLock(), hardware.retain_primary_context()
+        self.lock: Any = threading.RLock()
+        self._context = hardware.retain_primary_context()
         # PyCUDA aborts if its objects die at exit with no current context, so they are left to the system.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         with self:
@@ -166,6 +188,18 @@ class Device:
 
 _devices: dict[int, Device] = {}
 _opening = threading.Lock()
+
+
+def _after_fork() -> None:
+    """The threads that held these locks are gone."""
+    global _opening
+    _opening = threading.Lock()
+    for device in _devices.values():
+        device.lock = _Inherited()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def open_device(number: int) -> Device:

@@ -33,10 +33,10 @@ class _Exchange:
     def name(self) -> str:
         return "all_reduce" if self.root is None else "broadcast"
 
-    def _meet(self, vector: Any, where: str) -> None:
-        if own := job.current():
-            how = self.combine if self.root is None else f"from {self.root}"
-            own.meet(f"{self.name} ({how}) of {vector.size} {vector.dtype} numbers {where}")
+    def _meet(self, vector: Any, where: str, gpu: int = 0) -> tuple[int, ...]:
+        how = self.combine if self.root is None else f"from {self.root}"
+        step = f"{self.name} ({how}) of {vector.size} {vector.dtype} numbers {where}"
+        return own.meet(step, gpu) if (own := job.current()) else ()
 
     def _on_host(self, vector: np.ndarray) -> list[np.ndarray]:
         if (own := job.current()) and self.root is None:
@@ -50,8 +50,8 @@ class _Exchange:
         return self._on_host(vector)
 
     def on_device(self, vector: DeviceArray) -> Sequence[Any]:
-        self._meet(vector, "on a GPU")
-        if not (own := job.current()) or not vector.size or (nccl := own.between_gpus(vector.device)) is None:
+        gpus = self._meet(vector, "on a GPU", vector.device.number)
+        if not (own := job.current()) or not vector.size or (nccl := own.between_gpus(vector.device, gpus)) is None:
             return self._on_host(vector.get())
         return [nccl.all_reduce(vector, self.combine) if self.root is None else nccl.broadcast(vector, self.root)]
 
@@ -66,7 +66,14 @@ class _Exchange:
         return [total * is_chosen / all_reduce(is_chosen)]
 
     def of(self, tensors: Sequence[Variable]) -> list[Variable]:
-        """Tensors of one dtype travel in one buffer."""
+        """MPI and NCCL do not say what a NaN does to a maximum, and ranks would differ, so flags travel too."""
+        if self.combine == "sum" or np.dtype(dtype := tensors[0].dtype).kind != "f":
+            return self._in_one_buffer(tensors)
+        flags = [T.cast(T.isnan(x), dtype) for x in tensors]
+        done = self._in_one_buffer([*tensors, *(flags if self.combine == "max" else (-x for x in flags))])
+        return [T.switch(T.eq(flag, 0), x, np.array(np.nan, dtype)) for x, flag in zip(done, done[len(tensors) :])]
+
+    def _in_one_buffer(self, tensors: Sequence[Variable]) -> list[Variable]:
         dtype = tensors[0].dtype
         wide = "int32" if np.dtype(dtype).itemsize < 4 else dtype  # NCCL has no 16 bits, and MPI no sums of bools
         whole = T.unbroadcast(T.concatenate([T.cast(x, wide).flatten() for x in tensors]), 0)

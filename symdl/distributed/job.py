@@ -37,7 +37,8 @@ class Job:
         started = max(int(os.environ.get(name, 1)) for name in _LAUNCHERS_SET[:2])
         if started != self.size and self.size == 1:
             raise refusal(RuntimeError, "this mpiexec belongs to another MPI than the one that mpi4py has loaded")
-        self._communicators: dict[Device, Communicator | None] = {}
+        self._communicators: dict[tuple[int, ...], Communicator | None] = {}  # by every rank's GPU
+        self._awaited: list[Any] = []
         self._show_error, sys.excepthook = sys.excepthook, self._end_with_error
         atexit.register(self._end_in_step)
         self._share_the_machine()
@@ -49,9 +50,9 @@ class Job:
         if not config.threads and "OMP_NUM_THREADS" not in os.environ:
             config.threads = max(available_threads() // sharers, 1)
         if config.device in ("cuda", "gpu"):
-            from codegen.cuda.device import open_device
+            from codegen.cuda.device import count_devices
 
-            config.device += str(machine.rank % open_device(0).driver.Device.count())
+            config.device += str(machine.rank % count_devices())
         machine.Free()
 
     def _abort(self) -> None:
@@ -66,36 +67,42 @@ class Job:
 
     def _end_in_step(self) -> None:
         """`sys.exit` passes no hook, so each process says that it has ended, and one that waits for it finds out."""
-        if os.getpid() == self._pid and not self.mpi.Is_finalized() and not self._agrees(_ENDING):
+        if os.getpid() == self._pid and not self.mpi.Is_finalized() and self._compare(_ENDING) is None:
             print(f"symdl: rank {self.rank} has ended while others still wait for it", file=sys.stderr)
             self._abort()
 
     def wait(self, request: Any) -> None:
         """MPI's own waiting spins, which starves other ranks on the same core, and is deaf to Ctrl-C."""
+        self._awaited.append(request)  # it holds the buffers, which MPI may still write after Ctrl-C
         while not request.Test():
             os.sched_yield()
+        self._awaited.pop()
 
-    def _agrees(self, step: str) -> bool:
-        code = zlib.crc32(step.encode())
-        extremes = np.array([code, -code])
-        self.wait(self.world.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX))
-        return extremes[0] == -extremes[1]
+    def _compare(self, step: str, number: int = 0) -> tuple[int, ...] | None:
+        """Every rank's `number`, if all have come to `step`."""
+        own, rows = np.array([zlib.crc32(step.encode()), number]), np.empty((self.size, 2), int)
+        self.wait(self.world.Iallgather(own, rows))
+        codes, numbers = rows.T.tolist()
+        return tuple(numbers) if len(set(codes)) == 1 else None
 
-    def meet(self, step: str) -> None:
-        """MPI hangs, or writes out of bounds, unless all ranks make the same call."""
-        if not self._agrees(step):
+    def meet(self, step: str, gpu: int = 0) -> tuple[int, ...]:
+        """Every rank's `gpu`. MPI hangs, or writes out of bounds, unless all ranks make the same call."""
+        if os.getpid() != self._pid:
+            raise refusal(RuntimeError, f"a process forked from rank {self.rank} cannot take part in {step}")
+        if (gpus := self._compare(step, gpu)) is None:
             problem = f"rank {self.rank} has come to {step}, but another has come to something else, or has ended"
             raise refusal(RuntimeError, problem)
+        return gpus
 
-    def between_gpus(self, device: Device) -> Communicator | None:
+    def between_gpus(self, device: Device, gpus: tuple[int, ...]) -> Communicator | None:
         """None if some ranks share a GPU, which NCCL does not allow."""
         from codegen.cuda.nccl import Communicator, new_identity
 
-        if device not in self._communicators:
+        if gpus not in self._communicators:
             places = self.world.allgather((self.mpi.Get_processor_name(), device.bus))
             identity = self.world.bcast(new_identity() if self.rank == 0 and len(set(places)) == self.size else None)
-            self._communicators[device] = identity and Communicator(device, identity, self.rank, self.size)
-        return self._communicators[device]
+            self._communicators[gpus] = identity and Communicator(device, identity, self.rank, self.size)
+        return self._communicators[gpus]
 
 
 def _joined() -> Job | Exception | None:

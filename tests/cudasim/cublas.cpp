@@ -4,7 +4,7 @@
 #include "simulator.h"
 
 enum { SUCCESS = 0, NOT_INITIALIZED = 1, INVALID_VALUE = 7, EXECUTION_FAILED = 13, TF32_MATH = 3 };
-struct Handle { CUstream stream; bool has_workspace; int math; };
+struct Handle { int device; CUstream stream; bool has_workspace; int math; };
 
 template <class T>
 static int gemm(Handle *handle, int ta, int tb, int64_t m, int64_t n, int64_t k, T alpha, const T *a, int64_t lda, int64_t sa,
@@ -14,6 +14,8 @@ static int gemm(Handle *handle, int ta, int tb, int64_t m, int64_t n, int64_t k,
     return INVALID_VALUE;
   if (!handle->has_workspace) return EXECUTION_FAILED;  // the real library might allocate, which spoils a capture
   int device = current_device();
+  if (device != handle->device) return EXECUTION_FAILED;
+  if ((ta | tb) & ~1 || (uintptr_t(a) | uintptr_t(b) | uintptr_t(c)) % sizeof(T)) return INVALID_VALUE;
   const char *event = handle->math == TF32_MATH ? "tf32 products" : "cublas products";
   CUresult queued = enqueue(handle->stream, [=] {
     count(event);
@@ -38,7 +40,7 @@ static int gemm(Handle *handle, int ta, int tb, int64_t m, int64_t n, int64_t k,
 }
 
 extern "C" {
-int cublasCreate_v2(Handle **handle) { return *handle = new Handle(), current_device() < 0 ? NOT_INITIALIZED : SUCCESS; }
+int cublasCreate_v2(Handle **handle) { return *handle = new Handle{current_device()}, current_device() < 0 ? NOT_INITIALIZED : SUCCESS; }
 int cublasSetStream_v2(Handle *handle, CUstream stream) { return handle->stream = stream, handle->has_workspace = false, SUCCESS; }
 int cublasSetMathMode(Handle *handle, int math) { return handle->math = math, SUCCESS; }
 

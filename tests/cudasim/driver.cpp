@@ -2,6 +2,7 @@
 // waited for, so that a missing synchronisation shows.
 #include <cudaProfiler.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "simulator.h"
@@ -35,6 +37,7 @@ auto &counters = *new std::map<std::string, long>;
 auto &pending = *new std::deque<std::pair<int, std::function<void()>>>;
 CUctx_st contexts[DEVICES] = {{0}, {1}};
 int running_device;
+bool started, forked;
 size_t used, capacity = size_t(12) << 30;
 std::pair<const char *, Allocation> recent[8];
 thread_local std::vector<CUcontext> context_stack;
@@ -58,7 +61,11 @@ CUresult refuse(CUresult error, const char *what) {
   return error;
 }
 
-CUresult usable() { return context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : context_stack.back()->broken; }
+CUresult initialized() { return started && !forked ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
+
+CUresult usable() {
+  return initialized() ?: context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : context_stack.back()->broken;
+}
 
 CUresult outside_capture() {
   if (!capturing) return usable();
@@ -121,6 +128,7 @@ CUresult copy(void *to, int to_device, const void *from, int from_device, size_t
 
 }  // namespace
 
+bool is_stuck;
 bool is_device_memory(const void *start, size_t bytes, int device) { return lies_in(start, bytes, device); }
 bool is_pinned_memory(const void *start, size_t bytes) { return lies_in(start, bytes, HOST); }
 int current_device() { return context_stack.empty() ? -1 : context_stack.back()->device; }
@@ -140,17 +148,22 @@ extern "C" {
 long sim_counter(const char *event) { LOCKED; return strcmp(event, "bytes in use") ? counters[event] : used; }
 void sim_set_capacity(size_t bytes) { capacity = bytes; }
 
-CUresult cuInit(unsigned) { return getenv("CUDASIM_NO_DEVICE") ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
+CUresult cuInit(unsigned) {
+  if (getenv("CUDASIM_NO_DEVICE")) return CUDA_ERROR_NO_DEVICE;
+  if (!std::exchange(started, true)) pthread_atfork(0, 0, [] { forked = true; });
+  return initialized();
+}
+
 CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int *devices) { return *devices = DEVICES, CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int *devices) { return *devices = DEVICES, initialized(); }
 CUresult cuDeviceGet(CUdevice *device, int n) { return *device = n, n >= 0 && n < DEVICES ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE; }
 CUresult cuDeviceGetName(char *name, int room, CUdevice) { return snprintf(name, room, "simulated device"), CUDA_SUCCESS; }
 CUresult cuDeviceGetPCIBusId(char *id, int room, CUdevice device) { return snprintf(id, room, "0000:%02x:00.0", device), CUDA_SUCCESS; }
 CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice) { return *major = 9, *minor = 0, CUDA_SUCCESS; }
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return *context = &contexts[device], CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return count("contexts"), *context = &contexts[device], initialized(); }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxDetach(CUcontext) { return CUDA_SUCCESS; }
-CUresult cuCtxPushCurrent(CUcontext context) { return context_stack.push_back(context), CUDA_SUCCESS; }
+CUresult cuCtxPushCurrent(CUcontext context) { return initialized() ?: (context_stack.push_back(context), CUDA_SUCCESS); }
 CUresult cuCtxGetDevice(CUdevice *device) { return *device = current_device(), usable(); }
 CUresult cuCtxSynchronize() { return drain(); }
 
@@ -214,12 +227,16 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t n, CUstream
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) { return *stream = new CUstream_st(), usable(); }
 CUresult cuStreamDestroy(CUstream stream) { return delete stream, CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream) { return count("synchronisations"), drain(); }
+CUresult cuStreamSynchronize(CUstream) {
+  count("synchronisations");
+  return drain() ?: is_stuck ? refuse(CUDA_ERROR_LAUNCH_TIMEOUT, "this wait would never end") : CUDA_SUCCESS;
+}
+
 // Each look lets one launch run, so the host goes on at the earliest moment that it could.
 CUresult cuStreamQuery(CUstream) {
   LOCKED;
   TRY(drain(1));
-  return pending.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  return pending.empty() && !is_stuck ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *, CUgraph *, const CUgraphNode **last,

@@ -10,9 +10,10 @@
 
 #include "simulator.h"
 
-enum { SUCCESS = 0, CUDA_ERROR = 1, SYSTEM_ERROR = 2, INVALID_ARGUMENT = 4, INVALID_USAGE = 5, RANKS = 8, SLOT = 1 << 22 };
+enum { SUCCESS = 0, CUDA_ERROR = 1, SYSTEM_ERROR = 2, INVALID_ARGUMENT = 4, INVALID_USAGE = 5, REMOTE_ERROR = 6, RANKS = 8, SLOT = 1 << 22 };
 struct Identity { char path[128]; };
 struct Meeting { std::atomic<long> arrivals; int devices[RANKS]; alignas(8) char slots[RANKS][SLOT]; };
+static bool network_is_down;
 struct Communicator {
   Meeting *meeting;
   int size, rank, device;
@@ -24,9 +25,10 @@ struct Communicator {
 
 // Combines the ranks' elements by NCCL's operation `op`, or takes those of `root`.
 template <class T> static int exchange(const void *from, void *to, size_t n, int op, int root, Communicator *c, CUstream stream) {
-  if (n * sizeof(T) > SLOT || root >= c->size || op < 0 || op > 3 || current_device() != c->device) return INVALID_ARGUMENT;
+  if (!c || n * sizeof(T) > SLOT || root >= c->size || op < 0 || op > 3 || current_device() != c->device) return INVALID_ARGUMENT;
   CUresult queued = enqueue(stream, [=] {
     count("nccl collectives");
+    if ((is_stuck = network_is_down)) return;
     if (!is_device_memory(from, n * sizeof(T), c->device) || !is_device_memory(to, n * sizeof(T), c->device))
       return fault(CUDA_ERROR_ILLEGAL_ADDRESS, "a buffer given to NCCL lies outside device memory");
     memcpy(c->meeting->slots[c->rank], from, n * sizeof(T));
@@ -58,6 +60,10 @@ template <class... Arguments> static int by_type(int type, Arguments... argument
 
 extern "C" {
 const char *ncclGetErrorString(int status) { return status == INVALID_USAGE ? "invalid usage" : "simulated failure"; }
+const char *ncclGetLastError(Communicator *) { return network_is_down ? "the network is down" : ""; }
+void sim_cut_network(int is_down) { network_is_down = is_down; }
+int ncclCommGetAsyncError(Communicator *c, int *status) { return *status = is_stuck ? REMOTE_ERROR : SUCCESS, c ? SUCCESS : INVALID_ARGUMENT; }
+int ncclCommAbort(Communicator *c) { return is_stuck = false, munmap(c->meeting, sizeof(Meeting)), delete c, SUCCESS; }
 
 int ncclGetUniqueId(Identity *identity) {
   int file = mkstemp(strcpy(identity->path, "/tmp/cudasim-nccl-XXXXXX"));

@@ -25,6 +25,7 @@ struct Launch {
   int device;
 };
 
+extern bool is_stuck;  // on a collective that cannot complete
 bool is_device_memory(const void *start, size_t bytes, int device);
 bool is_pinned_memory(const void *start, size_t bytes);
 // Queues work behind what the stream already holds, or records it if the stream is capturing.
