@@ -1,7 +1,7 @@
 """symdl: Theano's symbolic tensor language, compiled into one native routine for each function."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symdl.configuration import config  # first, so that a bad flag has a short traceback
 
@@ -19,6 +19,14 @@ from symdl.printing import pp, pprint
 from symdl.shared_variables import shared
 from symdl.tensor import dot
 from symdl.user_ops import Op, OpFromGraph, as_op
+
+if TYPE_CHECKING:
+    from symdl import distributed as distributed
+    from symdl import nn as nn
+    from symdl import sparse as sparse
+    from symdl.inspecting.explorer import explain as explain
+    from symdl.inspecting.sympy_bridge import from_sympy as from_sympy
+    from symdl.inspecting.sympy_bridge import to_sympy as to_sympy
 
 __version__ = "0.1.0"
 

@@ -151,7 +151,7 @@ class FromFunctionOp(Op):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """As a decorator it has taken the function's name, by which pickle would look for the function."""
-        is_global = getattr(sys.modules.get(self.fn.__module__), str(self), None) is self
+        is_global = getattr(sys.modules.get(getattr(self.fn, "__module__", "")), str(self), None) is self
         return (
             (pkgutil.resolve_name, (f"{self.fn.__module__}:{self}",)) if is_global else super().__reduce_ex__(protocol)
         )

@@ -167,6 +167,11 @@ case(
 )
 case("ptp", T.ptp, np.ptp, real(N))
 
+
+def dot_of_any_ranks(a, b):
+    return np.dot(a, b) if b.ndim < 3 or not a.ndim else np.tensordot(a, b, (-1, -2))
+
+
 for left, right in [
     ((7,), (7,)),
     ((5, 7), (7,)),
@@ -177,7 +182,7 @@ for left, right in [
     ((), (3,)),
     ((4, 0), (0, 5)),
 ]:
-    case(f"dot {left} {right}", T.dot, np.dot, real(*left), real(*right))
+    case(f"dot {left} {right}", T.dot, dot_of_any_ranks, real(*left), real(*right))
 for left, right in [
     ((5, 7), (7, 6)),
     ((2, 5, 3), (2, 3, 4)),

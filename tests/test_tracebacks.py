@@ -89,7 +89,7 @@ def test_an_error_is_short_and_names_the_line(name, mode):
     while entry.tb_next and entry.tb_next.tb_frame.f_code.co_name == "<lambda>":  # a script has one frame here
         entry = entry.tb_next
     text = "".join(traceback.format_exception(caught.type, caught.value, entry))
-    assert len(text.splitlines()) < 10, text
+    assert len([line for line in text.splitlines() if line.strip(" ~^")]) < 10, text  # but for Python's own carets
     assert "# fault" in text, text
 
 

@@ -1,8 +1,10 @@
 """Theano's tensor language, written as plain functions over symdl's primitives."""
 
+# mypy: implicit-reexport
 import importlib.util
+from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import symdl
 from symdl.errors import brief, nearest
@@ -54,6 +56,14 @@ all_dtypes, integer_dtypes, discrete_dtypes = list(DTYPES), list(INTEGER_DTYPES)
 int_dtypes, uint_dtypes = ([dtype for dtype in INTEGER_DTYPES if dtype[0] == kind] for kind in "iu")
 float_dtypes, continuous_dtypes = list(FLOAT_DTYPES), list(FLOAT_DTYPES)
 complex_dtypes: list[str] = []
+
+if TYPE_CHECKING:  # the commonest of the names that are made or loaded at run time
+    from symdl.gradient import Lop, Rop, grad, hessian, jacobian, verify_grad
+
+    _constructor: Callable[..., Variable] = CONSTRUCTORS["scalar"]
+    scalar = vector = matrix = row = col = tensor3 = tensor4 = tensor5 = _constructor
+    iscalar = ivector = imatrix = lscalar = lvector = lmatrix = _constructor
+    fscalar = fvector = fmatrix = ftensor3 = ftensor4 = dscalar = dvector = dmatrix = dtensor3 = dtensor4 = _constructor
 
 
 def _published(name: str, function: Any) -> Any:

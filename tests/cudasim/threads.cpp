@@ -27,11 +27,12 @@ const Launch *launch;
 bool failed;
 int order = -1;  // 0 forwards, 1 backwards, -1 each in turn
 
+// It ends in a jump, since the processor would mispredict every return.
 extern "C" void sim_switch(void **from, void *to);
 __asm__(".text\n.hidden sim_switch\n.globl sim_switch\nsim_switch:\n"
         "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
         "mov %rsp, (%rdi); mov %rsi, %rsp\n"
-        "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret");
+        "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; pop %rax; jmp *%rax");
 
 void park(State state) {
   current->state = state;
