@@ -8,6 +8,8 @@ import weakref
 from typing import Any
 
 _LOCKS: weakref.WeakSet[Any] = weakref.WeakSet()
+# A fork waits for this, since its child would wait for ever on a module that another thread was importing.
+IMPORTING = threading.RLock()
 
 
 def new_lock() -> threading.RLock:
@@ -23,3 +25,4 @@ def _reopen() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reopen)
+    os.register_at_fork(before=IMPORTING.acquire, after_in_parent=IMPORTING.release, after_in_child=IMPORTING.release)

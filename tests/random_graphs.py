@@ -172,7 +172,9 @@ class RandomGraph:
         if self.size(x.axes + axes[1:]) > 100 * MOST_ELEMENTS:
             return None
         made = T.dot(x.variable, other)
-        return Node(made / max(self.lengths[k], 1) if x.is_float else made, x.axes[:-1] + axes[1:], not x.is_float)
+        return Node(
+            made / max(self.lengths[k], 1) if x.is_float else made, x.axes[:-1] + axes[1:], made.dtype[0] != "f"
+        )
 
     def step_layer(self, x):
         product = self.step_dot(self.floating(x))

@@ -23,6 +23,12 @@ def test_compiled_graphs_agree_with_numpy(first):
     assert list(fuzz.failures(range(first, first + 60))) == []
 
 
+@pytest.mark.parametrize("seed", [pytest.param(837, id="GCC's crash"), pytest.param(1097, id="ragged lanes")])
+def test_a_seed_that_once_failed(seed):
+    """A change to the generator changes what a seed means."""
+    fuzz.check_seed(seed)
+
+
 @on_cpu
 def test_no_sanitizer_objects():
     done = subprocess.run([sys.executable, Path(fuzz.__file__), "50300", "12", "sanitized"], capture_output=True)

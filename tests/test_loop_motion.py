@@ -110,6 +110,18 @@ def test_only_products_with_the_state_stay_in_the_loops(name, products, monkeypa
     assert counts == [products, products]
 
 
+def test_a_gradient_reads_the_products_with_a_sequence_that_was_looked_up(monkeypatch):
+    flows, move = [], generate.move_out_of_loops
+    monkeypatch.setattr(generate, "move_out_of_loops", lambda flow: flows.append(move(flow)) or flows[-1])
+    data, rows = T.dtensor3(), T.lvector()
+    for sequence in data, data[rows]:
+        cost = T.sin(NETWORKS["lstm"](sequence)).sum()
+        f = symdl.function([data, rows], T.grad(cost, [W, U]), on_unused_input="ignore")
+        f.source(np.zeros((7, 4, 5)), range(7))
+    plain, looked_up = (sum(stage.combine == "dot" for s in flow.segments for stage in s.stages) for flow in flows)
+    assert looked_up == plain
+
+
 def test_wide_values_get_no_rows_where_data_gives_the_count(monkeypatch):
     flows, move = [], generate.move_out_of_loops
     monkeypatch.setattr(generate, "move_out_of_loops", lambda flow: flows.append(move(flow)) or flows[-1])

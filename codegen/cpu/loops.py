@@ -104,7 +104,8 @@ class VectorTiler(Tiler):
         return expr.own_cost * max(registers, 1)
 
     def _vector_cost(self, loop: Loop, lanes: int) -> float:
-        if not has_independent_trips(loop):
+        is_ragged = any(loop.var in inner.extent.symbols for _, path in leaves(loop.body) for inner in path)
+        if is_ragged or not has_independent_trips(loop):  # all lanes must make the same trips inside
             return math.inf
         body = sum(
             trips * (_LOOP_COST + sum(self._lane_cost(expr, loop.var, lanes) for expr in _operations(run)))

@@ -124,7 +124,11 @@ class VectorPrinter(Printer):
 
     def blend(self, mask: Value, then: Value, otherwise: Value) -> Value:
         kind, bits = self.type_name(then.dtype, then.width), self.type_name(_signed(then.dtype), then.width)
-        rows = zip(self.vector(mask, _signed(then.dtype)).parts, then.parts, otherwise.parts)
+        masks = self.vector(mask, _signed(then.dtype)).parts
+        if E.itemsize(then.dtype) == 8 and not self.cpu.isa.features:  # GCC 12 can crash on 64-bit blends for SSE2
+            bits = self.type_name("int32", 2 * then.width)
+            masks = tuple(f"({bits}){m}" for m in masks)
+        rows = zip(masks, then.parts, otherwise.parts)
         return self.assign(
             then.dtype, [f"({kind})((({bits}){a} & {m}) | (({bits}){b} & ~{m}))" for m, a, b in rows], then.width
         )

@@ -18,7 +18,7 @@ from symdl.compile.routine import Instrument, Stopwatch, Target
 from symdl.compile.variants import Variant, generic
 from symdl.errors import brief, refusal
 from symdl.graph import Variable
-from symdl.locks import new_lock
+from symdl.locks import IMPORTING, new_lock
 from symdl.shared_variables import SharedVariable, holding, set_together
 
 if TYPE_CHECKING:
@@ -198,8 +198,9 @@ class Function:
         instrument: Instrument | None = None,
         stopwatch: Stopwatch | None = None,
     ) -> Generated:
-        from codegen.builder import AlwaysFails
-        from symdl.compile.generate import generate
+        with IMPORTING:
+            from codegen.builder import AlwaysFails
+            from symdl.compile.generate import generate
 
         try:
             return generate(self.computation, variant, target, instrument, stopwatch)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures.thread  # noqa: F401  for the toolchain, while no fork can happen
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from symdl.compile.routine import Instrument, Routine, Stopwatch, Target
 from symdl.compile.scopes import FunctionScope
 from symdl.compile.variants import Variant
 from symdl.graph import Variable, without_collections
-from symdl.locks import new_lock
+from symdl.locks import IMPORTING, new_lock
 
 GENERATING = new_lock()  # expressions are interned in one table
 
@@ -50,7 +51,8 @@ def generate(
 ) -> Generated:
     lap, arguments, on_gpu = (stopwatch or Stopwatch()).lap, len(computation.inputs), not isinstance(target, Cpu)
     if on_gpu:
-        from codegen.cuda import routine as cuda
+        with IMPORTING:
+            from codegen.cuda import routine as cuda
     lap("prepare")
     computation.optimized  # noqa: B018
     lap("rewrite")

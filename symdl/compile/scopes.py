@@ -51,6 +51,7 @@ class Scope(Lowering):
         self.loops = loops  # those around it, each with the number of its trip
         self.wanted: dict[Variable, set[int]] = defaultdict(set)
         self.several: dict[Variable, dict[int, Tensor]] = {}
+        self.sequences: set[Variable] = set()
 
     def lower(self, checks: Iterable[tuple[int, Check, Variable]], roots: Sequence[Variable]) -> list[Tensor]:
         """Each check comes with its status and its optimized condition."""
@@ -64,6 +65,8 @@ class Scope(Lowering):
                 self.uses[x] += self.uses[node] if passes_on else 1
             if isinstance(node.op, P.Item):
                 self.wanted[node.inputs[0]].add(node.op.index)
+            elif isinstance(node.op, P.Loop):
+                self.sequences.update(node.op.split(node.inputs[1:])[0])
 
         # Checks on plain extents go first: all the rest then sees equal extents spelled alike.
         plain = needing_no_tensor(order)
@@ -86,6 +89,8 @@ class Scope(Lowering):
                     )
             elif node.op is not None:
                 self.tensors[node] = self._settled(node, self._lower(node))
+                if node in self.sequences:  # at once, so that a gradient's loop walks back over the same memory
+                    self._repeated(node)
         return self._current(root)
 
     def _leaf(self, x: Variable) -> Tensor:
