@@ -1,5 +1,9 @@
+import os
 import re
 import runpy
+import subprocess
+import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -106,9 +110,21 @@ def test_device_agrees_with_the_cpu(name, configure, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_code_in_the_docs_runs_and_prints_what_it_shows(page, capsys, tmp_path, monkeypatch):
+def test_code_in_the_docs_runs_and_prints_what_it_shows(page, capfd, tmp_path, monkeypatch):
+    blocks = re.findall(r"^ *```(.*)\n((?s:.*?))^ *```\n", page.read_text(), re.MULTILINE)
+    for language, code in blocks:  # no sample escapes under another label
+        assert language in ("python", "text", "sh", "ini", "c", "")
+        assert language == "python" or not re.search(r"^\s*(import |from \S+ import |print\(|>>>)", code, re.MULTILINE)
+    samples = [
+        (code, shown if after == "text" else "")
+        for (language, code), (after, shown) in pairwise([*blocks, ("", "")])
+        if language == "python"
+    ]
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for code, shown in re.findall(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", page.read_text(), re.DOTALL):
-        exec(code, names)
-        assert capsys.readouterr().out == shown
+    (script := tmp_path / "page.py").write_text("".join(f"{code}print(end='\\f')\n" for code, _ in samples))
+    if page.name in ("architecture.md", "theano.md"):  # these add an operation and patch imports, for good
+        monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        subprocess.run([sys.executable, script], check=True)
+    else:
+        runpy.run_path(str(script))
+    assert capfd.readouterr().out.split("\f")[:-1] == [shown for _, shown in samples]
