@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 import scipy.special
+from fuzzing.basic_graphs import RandomGraph
 from fuzzing.values import numbers
-from random_graphs import RandomGraph
 
 import symdl
 from symdl.compile.variants import Variant

@@ -3,9 +3,9 @@
 from collections import Counter
 
 import numpy as np
-from random_graphs import SIZES, RandomGraph
 
 import symdl
+from fuzzing.basic_graphs import SIZES, RandomGraph
 from fuzzing.values import laid_out, numbers
 from symdl.compile.interpreter import Interpreter
 from symdl.graph import toposort

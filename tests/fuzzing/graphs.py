@@ -1,10 +1,10 @@
-"""Random graphs over the whole language. The common operations are in `random_graphs`."""
+"""Random graphs over the whole language. The common operations are in `basic_graphs`."""
 
 import numpy as np
-from random_graphs import ONE, Node, RandomGraph
 
 import symdl
 import symdl.tensor as T
+from fuzzing.basic_graphs import ONE, Node, RandomGraph
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
 from symdl.types import DTYPES
 
