@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from symdl import primitives as P
 from symdl import tensor as T
-from symdl.compile.computation import as_pairs, as_type_of
 from symdl.control.loops import Carry, loop, renewed, row_of
 from symdl.errors import brief, built_at, refusal
 from symdl.gradient_rules import Override, with_gradient
 from symdl.graph import Constant, Variable, mentioning, now, replace, toposort
+from symdl.stand_ins import as_pairs, as_type_of
 from symdl.tensor.layout import extent, extents
 from symdl.tensor.products import contract
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from symdl import primitives as P
 from symdl import tensor as T
-from symdl.compile.computation import as_pairs, as_type_of
 from symdl.errors import brief, built_at, refusal
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import replace as swap
+from symdl.stand_ins import as_pairs, as_type_of
 from symdl.tensor.scalar_op import CAST
 
 

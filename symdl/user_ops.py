@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from symdl import tensor as T
-from symdl.compile.computation import as_type_of
 from symdl.configuration import config
 from symdl.control.callbacks import callback
 from symdl.errors import MissingInputError, NullTypeGradError, brief, refusal
@@ -26,6 +25,7 @@ from symdl.gradient_rules import (
 )
 from symdl.graph import Apply, Constant, Variable, mentioning, replace, toposort
 from symdl.shared_variables import SharedVariable
+from symdl.stand_ins import as_type_of
 from symdl.storage import Storable
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import extents

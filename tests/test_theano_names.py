@@ -11,7 +11,7 @@ import pytest
 import symdl
 from symdl.compat.importing import TheanoImporter
 from symdl.compat.paths import HOMES
-from symdl.compile.base import InterpretedFunction
+from symdl.compile.interpreted import InterpretedFunction
 
 # Owner: its names, with the keywords that they are called with.
 USED = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +12,14 @@ import numpy as np
 
 import symdl
 from symdl.compile.computation import Computation, In, Out
-from symdl.compile.interpreter import Interpreter, failure
-from symdl.compile.routine import Instrument, Stopwatch, Target
+from symdl.compile.interpreter import failure
+from symdl.compile.routine import Target
 from symdl.compile.variants import Variant, generic
+from symdl.compile.watching import Instrument, Stopwatch
 from symdl.errors import brief, refusal
 from symdl.graph import Variable
 from symdl.locks import IMPORTING, new_lock
-from symdl.shared_variables import SharedVariable, holding, set_together
+from symdl.shared_variables import SharedVariable
 
 if TYPE_CHECKING:
     from symdl.compile.generate import Generated
@@ -257,24 +257,3 @@ def loaded_function(arguments: dict[str, Any]) -> Function:
 def _loaded(nodes: Sequence[Variable], arguments: dict[str, Any]) -> Function:
     """What a pickle in format 1 calls."""
     return loaded_function(arguments)
-
-
-class InterpretedFunction(Function):
-    """Runs the graph in NumPy."""
-
-    def _prepare(self) -> None:
-        graph = self.computation.as_run
-        self._interpreter = Interpreter(graph.plain_roots, graph.checks, graph.conditions)
-
-    def _compute(self, leaves: dict[Variable, Any]) -> list[np.ndarray]:
-        return self._interpreter(leaves)
-
-    def _run(self, *args: Any) -> Any:
-        computation = self.computation
-        with holding(x.cell for x in computation.shared):
-            for x in computation.shared:
-                x.cell.on_host()
-            results = [np.array(value, order="C") for value in self._compute(self._leaves(args))]
-            cells = [target.cell for target in computation.updates]
-            set_together(cells, array=results[len(computation.outputs) :], lent=repeat(None))
-        return results[0] if self._single else results[: len(computation.outputs)]

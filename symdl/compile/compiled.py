@@ -17,8 +17,9 @@ from symdl.checks import label
 from symdl.compile.base import Function
 from symdl.compile.computation import Computation
 from symdl.compile.interpreter import Interpreter, Rehearsal, failure
-from symdl.compile.routine import Instrument, Routine, Stopwatch
+from symdl.compile.routine import Routine
 from symdl.compile.variants import Strides, Variant, next_variant, why_not
+from symdl.compile.watching import Instrument, Stopwatch
 from symdl.configuration import configured_cache
 from symdl.control.callbacks import call_python
 from symdl.errors import brief, refusal

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from symdl.compile.assembly import report_unused_input
 from symdl.compile.base import Function, Returns
-from symdl.compile.computation import Computation, In, as_pairs, report_unused_input
+from symdl.compile.computation import Computation, In
 from symdl.compile.wrapping import Wrapper
 from symdl.compound import Compound
 from symdl.errors import brief
 from symdl.graph import toposort
+from symdl.stand_ins import as_pairs
 
 
 def _parts(x: Any) -> Sequence[Any]:

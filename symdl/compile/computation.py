@@ -1,30 +1,21 @@
-"""What a function computes, settled from the arguments of `function`."""
+"""What a function takes, gives and computes."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from codegen.cache import digest
-from symdl.checks import Check, collect_checks, label
+from symdl.checks import Check, collect_checks
 from symdl.compile.modes import Mode
-from symdl.control.branches import made_lazy
-from symdl.errors import MissingInputError, NullTypeGradError, UnusedInputError, refusal
-from symdl.gradient_rules import NullType
-from symdl.graph import Constant, Variable, mentioned, replace, toposort
+from symdl.graph import Constant, Variable, toposort
 from symdl.primitives import Callback, Loop
 from symdl.rewrite import spell_out
 from symdl.rewrite.optimizer import Optimized, Optimizer
 from symdl.shapes import needing_no_tensor
 from symdl.shared_variables import SharedVariable
-from symdl.tensor import as_tensor_variable, patternbroadcast
-from symdl.tensor.conversion import common_dtype
-from symdl.tensor.scalar_op import as_dtype
 
 
 @dataclass(eq=False)
@@ -145,135 +136,3 @@ class Computation:
             data = digest(repr(node.data.shape), node.data.tobytes()) if isinstance(node, Constant) else None
             lines.append(repr((op, node.type, [number[x] for x in node.inputs], data, node.literals)))
         return digest("\n".join(lines))
-
-
-def as_pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
-    pairs = list(given.items() if isinstance(given, Mapping) else () if given is None else given)
-    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
-        raise refusal(TypeError, f"{what} must be a dict, or a list of (variable, expression) pairs")
-    return pairs
-
-
-def as_type_of(model: Variable, value: Any, role: str) -> Variable:
-    """`value` as a stand-in for `model`, provided that nothing is lost."""
-    x = as_tensor_variable(value)
-    lossless = common_dtype([x, model.type()]) == model.dtype
-    if not lossless and x.literals is not None:
-        with np.errstate(all="ignore"):
-            lossless = np.array_equal(x.literals.astype(model.dtype), x.literals)
-    if x.ndim != model.ndim or not lossless:
-        advice = "" if x.ndim != model.ndim else f"; cast it to {model.dtype} if that is meant"
-        raise refusal(TypeError, f"{label(model)} is {model.type}, but its {role} is {x.type}{advice}", x.origin)
-    return patternbroadcast(as_dtype(x, model.dtype), model.broadcastable)
-
-
-def _explicit_updates(given: Any) -> dict[SharedVariable, Variable]:
-    updates: dict[SharedVariable, Variable] = {}
-    for target, value in as_pairs(given, "updates"):
-        if not isinstance(target, SharedVariable):
-            raise refusal(TypeError, f"only shared variables can be updated, and {target} is not one")
-        if target in updates:
-            raise refusal(ValueError, f"{label(target)} is updated twice")
-        updates[target] = as_type_of(target, value, "update")
-    return updates
-
-
-def _check_inputs(inputs: Sequence[Variable]) -> None:
-    seen = set()
-    for x in inputs:
-        if not isinstance(x, Variable):
-            raise refusal(TypeError, f"inputs must be symbolic variables, not {type(x).__name__}")
-        if isinstance(x, SharedVariable | Constant):
-            kind = "a constant" if isinstance(x, Constant) else "shared"
-            raise refusal(TypeError, f"{x} is {kind} and cannot be an input; use givens to replace it")
-        if x in seen:
-            raise refusal(UnusedInputError, f"{label(x)} is listed twice among the inputs")
-        seen.add(x)
-
-
-def _replacements(inputs: Sequence[Variable], givens: Any) -> dict[Variable, Variable]:
-    """Each input's stand-in, which cuts off whatever it was computed from, and the givens."""
-    cuts = {x: x if x.op is None else x.type(x.name) for x in inputs}
-    given = {}
-    for old, new in as_pairs(givens, "givens"):
-        if not isinstance(old, Variable):
-            raise refusal(TypeError, f"givens replace symbolic variables, not {type(old).__name__}")
-        if old in cuts or old in given:
-            raise refusal(RuntimeError, f"givens cannot replace {label(old)}: it is an input, or given already")
-        given[old] = as_type_of(old, new, "replacement")
-    return cuts | dict(zip(given, replace(list(given.values()), cuts)))
-
-
-def _one_for_each_cell(shared: Sequence[SharedVariable]) -> dict[SharedVariable, SharedVariable]:
-    """Clones share their storage, and code that updates in place must know them to be one."""
-    first: dict[object, SharedVariable] = {}
-    return {x: first.setdefault(x.cell, x) for x in shared}
-
-
-def _one_update_each(
-    new_values: Mapping[SharedVariable, Variable], owners: Mapping[SharedVariable, SharedVariable], explicit: set[Any]
-) -> tuple[list[SharedVariable], list[Variable]]:
-    """The default updates of clones apply in turn, as those of a layer's running statistics do if it is used twice."""
-    latest: dict[SharedVariable, Variable] = {}
-    is_explicit = {owners[x] for x in explicit}
-    for x, new in new_values.items():
-        if (owner := owners[x]) in latest and owner in is_explicit:
-            raise refusal(ValueError, "a shared variable and its clone, which has the same storage, are both updated")
-        latest[owner] = replace([new], {x: latest[owner]})[0] if owner in latest else new
-    return list(latest), list(latest.values())
-
-
-def report_unused_input(position: int, name: str, action: str) -> None:
-    message = f"input {position}, {name}, is not used; pass on_unused_input='ignore' if that is meant"
-    if action == "raise":
-        raise refusal(UnusedInputError, message)
-    warnings.warn(message, stacklevel=5)
-
-
-def build_computation(
-    inputs: Sequence[Variable],
-    outputs: Sequence[Any],
-    updates: Any,
-    givens: Any,
-    no_default_updates: bool | Sequence[Variable],
-    on_unused_input: str,
-    mode: Mode,
-) -> Computation:
-    _check_inputs(inputs)
-    if not isinstance(no_default_updates, bool | list | tuple | set):
-        raise refusal(TypeError, "no_default_updates must be True, False or a list of shared variables")
-    replacements, new_values = _replacements(inputs, givens), _explicit_updates(updates)
-    explicit = set(new_values)
-    pending = [*map(as_tensor_variable, outputs), *new_values.values()]
-    roots: list[Variable] = []
-    seen: dict[Variable, None] = {}
-    while pending:  # a default update may bring in shared variables with default updates of their own
-        roots += replace(pending, replacements)
-        found = toposort(roots[-len(pending) :], seen)
-        seen |= dict.fromkeys(found)
-        pending = []
-        for x in found:
-            default = getattr(x, "default_update", None)
-            wanted = not no_default_updates if isinstance(no_default_updates, bool) else x not in no_default_updates
-            if isinstance(x, SharedVariable) and default is not None and wanted and x not in new_values:
-                new_values[x] = as_type_of(x, default, "default_update")
-                pending.append(new_values[x])
-
-    arguments = [replacements[x] for x in inputs]
-    supplied = set(arguments)
-    for x in seen:
-        if x.op is None and x not in supplied and not isinstance(x, SharedVariable | Constant):
-            if isinstance(x.type, NullType):
-                raise refusal(NullTypeGradError, x.type.why_null, x.origin)
-            raise refusal(MissingInputError, f"{label(x)} ({x.type}) is needed, but is not among the inputs", x.origin)
-    used = supplied if on_unused_input == "ignore" or seen.keys() >= supplied else mentioned(roots, replacements)
-    for position, x in enumerate(arguments):
-        if x not in used:
-            report_unused_input(position, label(x), on_unused_input)
-    owners = _one_for_each_cell([x for x in seen | dict.fromkeys(new_values) if isinstance(x, SharedVariable)])
-    targets, roots[len(outputs) :] = _one_update_each(dict(zip(new_values, roots[len(outputs) :])), owners, explicit)
-    clones: dict[Variable, Variable] = {x: owner for x, owner in owners.items() if x is not owner}
-    roots = made_lazy(replace(roots, clones) if clones else roots)
-    shared = list(dict.fromkeys(owners.values()))
-    updates = dict(zip(targets, roots[len(outputs) :]))
-    return Computation(arguments, shared, roots[: len(outputs)], updates, mode, mode.chosen_optimizer())

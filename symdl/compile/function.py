@@ -11,9 +11,11 @@ from typing import Any
 
 from codegen.cpu.target import INSTRUCTION_SETS, Cpu, available_threads, supported_instruction_sets
 from codegen.cpu.toolchain import CompilerError
-from symdl.compile.base import Function, InterpretedFunction, Returns
+from symdl.compile.assembly import build_computation
+from symdl.compile.base import Function, Returns
 from symdl.compile.compounds import CompoundFunction, CompoundReturns, report_unused, tensor_pairs, tensors_of
-from symdl.compile.computation import In, Out, as_type_of, build_computation
+from symdl.compile.computation import In, Out
+from symdl.compile.interpreted import InterpretedFunction
 from symdl.compile.modes import Mode, get_mode
 from symdl.compile.native import native_function_class
 from symdl.compile.routine import Target
@@ -21,6 +23,7 @@ from symdl.compile.wrapping import Engine
 from symdl.compound import Compound
 from symdl.configuration import config, parse_device
 from symdl.errors import brief, refusal
+from symdl.stand_ins import as_type_of
 
 
 @cache

@@ -14,9 +14,10 @@ from codegen.loop_motion import move_out_of_loops
 from codegen.narrowing import narrow
 from codegen.program import Program, Rendered
 from symdl.compile.computation import Computation
-from symdl.compile.routine import Instrument, Routine, Stopwatch, Target
+from symdl.compile.routine import Routine, Target
 from symdl.compile.scopes import FunctionScope
 from symdl.compile.variants import Variant
+from symdl.compile.watching import Instrument, Stopwatch
 from symdl.graph import Variable, without_collections
 from symdl.locks import IMPORTING, new_lock
 

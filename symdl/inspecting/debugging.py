@@ -21,7 +21,7 @@ from symdl.checks import label
 from symdl.compile.compiled import Compilation, CompiledFunction
 from symdl.compile.computation import Computation, numbered
 from symdl.compile.interpreter import Trips, Values
-from symdl.compile.routine import Instrument
+from symdl.compile.watching import Instrument
 from symdl.compile.wrapping import Wrapper
 from symdl.configuration import config
 from symdl.errors import BadThunkOutput, refusal

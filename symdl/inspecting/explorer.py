@@ -15,7 +15,8 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from symdl.compile.base import Function, InterpretedFunction
+from symdl.compile.base import Function
+from symdl.compile.interpreted import InterpretedFunction
 from symdl.errors import Origin, brief, refusal
 from symdl.graph import Variable
 from symdl.inspecting.diagram import LEAVES, Diagram, Group, heading, svg_element

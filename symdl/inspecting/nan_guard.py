@@ -13,8 +13,8 @@ import numpy as np
 
 from symdl import primitives as P
 from symdl.checks import label
-from symdl.compile.base import InterpretedFunction
 from symdl.compile.computation import Computation
+from symdl.compile.interpreted import InterpretedFunction
 from symdl.compile.interpreter import Interpreter, Trips, Values
 from symdl.compile.modes import NanGuardMode
 from symdl.errors import refusal

@@ -19,8 +19,8 @@ from codegen.instruments import with_tallies
 from codegen.program import Program
 from symdl.compile.compiled import Compilation, CompiledFunction
 from symdl.compile.computation import Computation
-from symdl.compile.routine import Instrument
 from symdl.compile.variants import Variant
+from symdl.compile.watching import Instrument
 from symdl.compile.wrapping import Wrapper
 from symdl.errors import Origin
 from symdl.inspecting.kernels import KernelReport, Timing, reports_of
