@@ -10,7 +10,7 @@ from typing import NamedTuple
 from symdl import primitives as P
 from symdl import tensor as T
 from symdl.configuration import config
-from symdl.control.loops import loop_pullback
+from symdl.control.loop_gradient import loop_pullback
 from symdl.errors import NullTypeGradError, Origin, built_at, refusal
 from symdl.graph import Variable, toposort
 from symdl.pullbacks import differentiable_inputs, pullback, unbroadcast_to

@@ -1,4 +1,4 @@
-"""The loop primitive: making one from a traced trip, and its gradient."""
+"""Makes the loop primitive from a traced trip."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import symdl
 from symdl import primitives as P
 from symdl import tensor as T
 from symdl.checks import collect_checks, same_shape
 from symdl.control.nesting import levels_of_body
 from symdl.graph import Constant, Variable, now, replace, toposort
-from symdl.pullbacks import differentiable_inputs
 from symdl.rewrite import spell_out
 from symdl.shapes import are_harmless
 from symdl.tensor.conversion import constant_value, is_float
@@ -156,72 +154,3 @@ def loop(
     op = loop_op(parameters, written, len(rows), len(carries), places, stop is not None, truncate)
     found = P.items(op(count, *rows.values(), *(carry.initial for carry in carries), *constants))
     return Looped(found[0] if op.stops else count, *op.split_results(found))
-
-
-def _carries_with_gradient(op: P.Loop, reached: set[int], outputs: Sequence[Variable]) -> list[int]:
-    """Those in `reached`, and all that they or `outputs` depend on, trip after trip."""
-    old, written = op.split(op.body.parameters)[1], op.body.written
-    pending, seen = [*outputs, *(written[n] for n in reached)], set()
-    while pending:
-        if (x := pending.pop()) not in seen and x.dtype[0] in "ft":
-            seen.add(x)
-            pending += [written[old.index(x)]] if x.op is None and x in old else differentiable_inputs(x)
-    return [n for n, x in enumerate(old) if is_float(x) and (n in reached or x in seen)]
-
-
-def loop_pullback(
-    node: Variable, op: P.Loop, gradients: Sequence[Variable | None], wanted: Sequence[bool]
-) -> list[Variable | None]:
-    """A second loop, which goes through the trips backwards and recomputes each from the history."""
-    sequences, initial, constants = op.split(node.inputs[1:])
-    rows, old, held = op.split(op.body.parameters)
-    of_finals, of_histories, of_outputs = op.split_results(gradients)
-    results = P.items(node)
-    trips = results[0] if op.stops else node.inputs[0]
-    count = trips if op.truncate < 0 else T.minimum(trips, op.truncate)
-    selection, since = {}, now()
-
-    def backwards(sequence: Variable) -> Variable:
-        selection[sequence.ndim] = kinds = P.Selection(("range", *["whole"] * (sequence.ndim - 1)))  # type: ignore[arg-type]
-        return P.Gather(kinds)(sequence, trips - 1, index_constant(-1), count)
-
-    def row_for(sequence: Variable) -> Variable:
-        reverse_rows[row := row_of(sequence)] = backwards(sequence)
-        return row
-
-    reverse_rows = {row: backwards(x) for row, x in zip([*rows, *old], [*sequences, *op.split_results(results)[1]])}
-    seeds = [(y, row_for(g)) for y, g in zip(op.body.written[op.carries :], of_outputs) if g is not None]
-    reached = {n for n, pair in enumerate(zip(of_finals, of_histories)) if pair != (None, None)}
-    live = {n: old[n].type() for n in _carries_with_gradient(op, reached, [y for y, _ in seeds])}
-    seeds += [(op.body.written[n], g) for n, g in live.items()]
-    needed = [x for n, x in enumerate(op.body.parameters) if (n - op.sequences in live if x in old else wanted[n])]
-    found = symdl.gradient.stable_gradients(seeds, needed, ())
-    found = {x: g for x, g in found.items() if is_float(x)}
-
-    steps: dict[Variable, Carry] = {}
-    for n, g in live.items():
-        new, later = found.get(old[n], T.zeros_like(g)), of_histories[n]
-        start = T.zeros_like(initial[n]) if of_finals[n] is None else of_finals[n]
-        steps[old[n]] = Carry(g, start, new if later is None else new + row_for(later))  # type: ignore[arg-type]
-    for parameter, x in zip(held, constants):
-        if parameter in found:
-            steps[parameter] = Carry(total := parameter.type(), T.zeros_like(x), total + found[parameter])
-    stacked = [row for row in rows if row in found]
-    made = [*(carry.new for carry in steps.values()), *(found[row] for row in stacked)]
-    own = {x: renewed(x) for x in toposort(made) if isinstance(x, Constant)}
-    inner = iter(replace(made, own | dict(zip(held, constants))))
-    carries = [carry._replace(new=next(inner)) for carry in steps.values()]
-    back = loop(count, reverse_rows, carries, list(inner), since=since)
-
-    answer = dict(zip(steps, back.finals))
-    if op.truncate >= 0:
-        answer |= {old[n]: T.switch(count < trips, 0, answer[old[n]]) for n in live}
-    for row, g in zip(stacked, back.outputs):
-        x = sequences[rows.index(row)]
-        is_whole = op.truncate < 0 and not op.stops
-        answer[row] = (
-            backwards(g)
-            if is_whole
-            else P.Scatter(selection[x.ndim], False)(T.zeros_like(x), g, *backwards(x).inputs[1:])
-        )
-    return [answer.get(parameter) for parameter in op.body.parameters]

@@ -58,7 +58,8 @@ float_dtypes, continuous_dtypes = list(FLOAT_DTYPES), list(FLOAT_DTYPES)
 complex_dtypes: list[str] = []
 
 if TYPE_CHECKING:  # the commonest of the names that are made or loaded at run time
-    from symdl.gradient import Lop, Rop, grad, hessian, jacobian, verify_grad
+    from symdl.gradient import Lop, Rop, grad, hessian, jacobian
+    from symdl.finite_differences import verify_grad
 
     _constructor: Callable[..., Variable] = CONSTRUCTORS["scalar"]
     scalar = vector = matrix = row = col = tensor3 = tensor4 = tensor5 = _constructor
