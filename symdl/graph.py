@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import gc
 import itertools
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from types import SimpleNamespace
@@ -231,6 +231,16 @@ def toposort(roots: Iterable[Variable], known: Container[Variable] = ()) -> list
     return order
 
 
+def reachable(roots: Iterable[Variable], following: Callable[[Variable], Iterable[Variable]]) -> set[Variable]:
+    """`roots`, and all that `following` leads to from them. Unlike the inputs of a graph, it may lead in circles."""
+    found, pending = set(), list(roots)
+    while pending:
+        if (x := pending.pop()) not in found:
+            found.add(x)
+            pending += following(x)
+    return found
+
+
 def mentioning(x: Variable, sources: Iterable[Variable]) -> Variable:
     """A copy of `x` that `mentions` the `sources`."""
     twin = symdl.tensor.copy(x)
@@ -240,12 +250,7 @@ def mentioning(x: Variable, sources: Iterable[Variable]) -> Variable:
 
 def mentioned(roots: Iterable[Variable], replacements: Mapping[Variable, Variable]) -> set[Variable]:
     """All that `roots` need or mention, with `replacements` in place of their keys."""
-    found, pending = set(), list(roots)
-    while pending:
-        if (x := pending.pop()) not in found:
-            found.add(x)
-            pending += [replacements[x]] if x in replacements else [*x.inputs, *x.mentions]
-    return found
+    return reachable(roots, lambda x: [replacements[x]] if x in replacements else [*x.inputs, *x.mentions])
 
 
 def replace(roots: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> list[Variable]:

@@ -21,6 +21,11 @@ def is_opaque(x: Variable) -> bool:
     return x.op is None or (isinstance(x.op, P.Item) and isinstance(x.inputs[0].op, P.Callback))
 
 
+def is_given_extent(n: Variable) -> bool:
+    """Whether this is an extent of an input, which needs none of its data."""
+    return isinstance(n.op, P.Size) and n.inputs[0].op is None
+
+
 def are_harmless(lengths: Sequence[Variable], known: Container[Variable] = ()) -> bool:
     """Whether some extents are plain arithmetic that cannot fail, so that computing them in vain does no harm."""
     return all(
@@ -101,7 +106,6 @@ def needing_no_tensor(order: Sequence[Variable]) -> set[Variable]:
     """The variables that follow from extents and scalars alone."""
     found: set[Variable] = set()
     for node in order:
-        is_given = isinstance(node.op, P.Size) and node.inputs[0].op is None
-        if is_given or (not node.ndim and node.dtype != "tuple" and found.issuperset(node.inputs)):
+        if is_given_extent(node) or (not node.ndim and node.dtype != "tuple" and found.issuperset(node.inputs)):
             found.add(node)
     return found

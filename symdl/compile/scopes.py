@@ -16,8 +16,8 @@ from symdl.checks import Check
 from symdl.compile.computation import Computation
 from symdl.compile.lowering import Lowering
 from symdl.compile.variants import Variant
-from symdl.graph import Constant, Variable, toposort
-from symdl.shapes import needing_no_tensor
+from symdl.graph import Constant, Variable, reachable, toposort
+from symdl.shapes import is_given_extent, needing_no_tensor
 
 
 def _live_carries(op: P.Loop, wanted: set[int]) -> list[int]:
@@ -26,17 +26,14 @@ def _live_carries(op: P.Loop, wanted: set[int]) -> list[int]:
     old = op.split(body.parameters)[1]
     live = {(n - 1) % count for n in wanted if 1 <= n <= 2 * count}
     always = [*(body.results[n - 1 - count] for n in sorted(wanted) if n > 2 * count), *body.results[-1:] * op.stops]
-    seen: set[Variable] = set()
-    pending = [*always, *body.conditions, *(body.results[n] for n in live)]
-    while pending:
-        if (x := pending.pop()) not in seen:
-            seen.add(x)
-            if x.op is None and x in old:
-                live.add(old.index(x))
-                pending.append(body.results[old.index(x)])
-            elif not (isinstance(x.op, P.Size) and x.inputs[0].op is None):
-                pending += x.inputs
-    return sorted(live)
+
+    def sources(x: Variable) -> Sequence[Variable]:
+        if x.op is None and x in old:
+            return [body.results[old.index(x)]]
+        return () if is_given_extent(x) else x.inputs
+
+    needed = reachable([*always, *body.conditions, *(body.results[n] for n in live)], sources)
+    return [n for n, x in enumerate(old) if n in live or x in needed]
 
 
 def _row(buffer: Buffer, number: Expr) -> Tensor:

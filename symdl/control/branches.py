@@ -14,7 +14,7 @@ from symdl import tensor as T
 from symdl.control.loops import Carry, loop
 from symdl.control.nesting import check_levels
 from symdl.errors import brief, built_at, refusal
-from symdl.graph import Variable, replace, toposort
+from symdl.graph import Variable, reachable, replace, toposort
 from symdl.primitives import Composite, IfElse, Map, Reduce, View
 from symdl.shapes import Shapes, are_harmless
 from symdl.tensor.conversion import is_float
@@ -51,12 +51,11 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
 
 def _surely_needed(roots: Iterable[Variable], known: Container[Variable]) -> set[Variable]:
     """What `roots` depend on by some path that enters no branch."""
-    found, pending = set(), list(roots)
-    while pending:
-        if (x := pending.pop()) not in found and x not in known:
-            found.add(x)
-            pending += x.inputs[:1] if isinstance(x.op, IfElse) else x.inputs
-    return found
+
+    def unknown(variables: Iterable[Variable]) -> list[Variable]:
+        return [x for x in variables if x not in known]
+
+    return reachable(unknown(roots), lambda x: unknown(x.inputs[:1] if isinstance(x.op, IfElse) else x.inputs))
 
 
 def eager_part(roots: Sequence[Variable], known: Iterable[Variable] = ()) -> set[Variable]:

@@ -8,7 +8,7 @@ import symdl
 from symdl import primitives as P
 from symdl import tensor as T
 from symdl.control.loops import Carry, loop, renewed, row_of
-from symdl.graph import Constant, Variable, now, replace, toposort
+from symdl.graph import Constant, Variable, now, reachable, replace, toposort
 from symdl.pullbacks import differentiable_inputs
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import index_constant
@@ -17,11 +17,13 @@ from symdl.tensor.layout import index_constant
 def _carries_with_gradient(op: P.Loop, reached: set[int], outputs: Sequence[Variable]) -> list[int]:
     """Those in `reached`, and all that they or `outputs` depend on, trip after trip."""
     old, written = op.split(op.body.parameters)[1], op.body.written
-    pending, seen = [*outputs, *(written[n] for n in reached)], set()
-    while pending:
-        if (x := pending.pop()) not in seen and x.dtype[0] in "ft":
-            seen.add(x)
-            pending += [written[old.index(x)]] if x.op is None and x in old else differentiable_inputs(x)
+
+    def sources(x: Variable) -> Sequence[Variable]:
+        if not (is_float(x) or x.dtype == "tuple"):
+            return ()
+        return [written[old.index(x)]] if x.op is None and x in old else differentiable_inputs(x)
+
+    seen = reachable([*outputs, *(written[n] for n in reached)], sources)
     return [n for n, x in enumerate(old) if is_float(x) and (n in reached or x in seen)]
 
 
