@@ -10,7 +10,7 @@ from symdl.compile.base import Function
 from symdl.gof.graph import FunctionGraph
 from symdl.graph import Variable, replace
 from symdl.inspecting.folding import Formulas, Notation, folded_terms, names_of, pass_on_names, shown
-from symdl.inspecting.terms import ATOM, Term, plain_name, quoted
+from symdl.inspecting.terms import ATOM, Term, plain_name, quoted, shortened
 from symdl.inspecting.translation import KnownShapes, translated
 from symdl.printing import outputs_and_updates
 from symdl.shared_variables import SharedVariable
@@ -165,5 +165,4 @@ def formula(x: Variable, width: int = 80) -> str:
         is_left_out = term.kind not in ("input", "shared") or term.variables[-1] in stand_ins
         if is_left_out and term.name is None:
             writer.names[term] = "loop(...)" if term.kind in ("stack", "next") else "..."
-    text = writer.statements()[-1].expression
-    return text if len(text) <= width else text[: width - 3] + "..."
+    return shortened(writer.statements()[-1].expression, width)

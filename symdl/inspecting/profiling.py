@@ -24,7 +24,7 @@ from symdl.compile.watching import Instrument
 from symdl.compile.wrapping import Wrapper
 from symdl.errors import Origin
 from symdl.inspecting.kernels import KernelReport, Timing, reports_of
-from symdl.inspecting.terms import printable
+from symdl.inspecting.terms import printable, shortened
 from symdl.locks import new_lock
 
 _MOST_ROWS = 20
@@ -64,8 +64,7 @@ def size(nbytes: int) -> str:
 
 
 def _fitted(text: str, width: int) -> str:
-    text = printable(text)
-    return text if len(text) <= width else text[: width - 3] + "..."
+    return shortened(printable(text), width)
 
 
 def _places(lines: Iterable[Origin]) -> str:

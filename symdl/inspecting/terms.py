@@ -102,13 +102,17 @@ class Maker:
         return self.term(name, [(a, left), f" {sign} ", (b, binding + 1)], binding, weight)
 
 
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
 def plain_name(name: Any, spell: Callable[[Any], str] = str) -> str:
     """Whatever the user gave as a name, as a string that is not too long."""
     try:
         text = spell(name)
     except Exception:
         text = type(name).__name__
-    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 3] + "..."
+    return shortened(text, _LONGEST_NAME)
 
 
 def printable(text: str) -> str:
