@@ -77,9 +77,9 @@ def spoiled(statements, offset=0.02):
 
 @pytest.mark.parametrize("model", [recurrent, embedding, convolutional])
 def test_a_bad_kernel_is_named_whichever_it_is(model, monkeypatch):
-    schedule, named_first, planted = generate.cpu.schedule, 0, []
+    schedule, named_first, planted = generate.cpu_schedule.schedule, 0, []
 
-    def plant(*arguments):
+    def plant(flow, cpu):
         numbers = iter(range(1000))
 
         def change(item):
@@ -87,11 +87,11 @@ def test_a_bad_kernel_is_named_whichever_it_is(model, monkeypatch):
                 return [item]
             return [replace(k, body=spoiled(k.body)) for k in item.steps] if next(numbers) == victim else item.steps
 
-        return with_each_unit(schedule(*arguments), change)
+        return with_each_unit(schedule(flow, cpu), change)
 
     f, arguments = model(device="cpu")
     reports = kernels_of(f, *arguments)
-    monkeypatch.setattr(generate.cpu, "schedule", plant)
+    monkeypatch.setattr(generate.cpu_schedule, "schedule", plant)
     for victim, report in list(enumerate(reports))[:: 1 + len(reports) // 7]:
         f, arguments = model(mode="DebugMode", device="cpu")
         before = [w.get_value() for w in f.get_shared()]
@@ -157,14 +157,14 @@ def test_ties_and_long_sums_are_no_fault():
 def test_a_tiny_gradient_from_a_loop_is_checked_as_closely(monkeypatch):
     rows, U = T.ftensor3(), symdl.shared(np.eye(6, dtype="float32") / 2)
     states, _ = symdl.scan(lambda row, h: T.tanh(row + h @ U), rows, rows[0])
-    schedule = generate.cpu.schedule
+    schedule = generate.cpu_schedule.schedule
 
-    def plant(*arguments):
-        program = schedule(*arguments)
+    def plant(flow, cpu):
+        program = schedule(flow, cpu)
         last = program.steps[-1]
         return replace(program, steps=[*program.steps[:-1], replace(last, body=spoiled(last.body, offset=0))])
 
-    monkeypatch.setattr(generate.cpu, "schedule", plant)
+    monkeypatch.setattr(generate.cpu_schedule, "schedule", plant)
     with pytest.raises(BadThunkOutput):
         symdl.function([rows], T.grad(1e-9 * states.sum(), U), mode="DebugMode", device="cpu")(np.ones((5, 3, 6), "f"))
 

@@ -1,31 +1,22 @@
-"""Renders a dataflow as one C file: its kernels, and the routine `run` that calls them."""
+"""Renders a program as one C file: its kernels, and the routine `run` that calls them."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import groupby
 
 from codegen import expr as E
 from codegen.cpu.launches import Launch, launching
-from codegen.cpu.loops import tile_loops
-from codegen.cpu.products import tile_product
 from codegen.cpu.target import Cpu
 from codegen.cpu.toolchain import HOST_HEADER, in_shares
-from codegen.cpu.transpositions import tile_transposition
 from codegen.cpu.vector_printer import VectorPrinter
 from codegen.expr import Expr
-from codegen.fusion import fuse
-from codegen.inplace import reuse_storage
-from codegen.memory import plan_memory
 from codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 from codegen.program import (
     CHUNK,
     NO_MEMORY,
     RAISED,
     Allocate,
-    Dataflow,
-    If,
     Invoke,
     Kernel,
     Let,
@@ -34,50 +25,11 @@ from codegen.program import (
     Repeat,
     Require,
     Step,
-    written,
 )
-from codegen.stages import Buffer, Nest, flattened
+from codegen.stages import Buffer
 
 _TRIPS_BETWEEN_POLLS = 32
 _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
-
-
-def _tile(nest: Nest, cpu: Cpu, fixed: Container[Buffer], before_loop: list[Kernel]) -> list[Kernel]:
-    body = flattened(nest.body)
-    if nest.stages[0].kind == "product":
-        early, kernels = tile_product(body, cpu, fixed)
-        before_loop += [replace(kernel, nests=(nest,), role="packing") for kernel in early]
-    else:
-        kernels = tile_transposition(body, cpu) or tile_loops(body, cpu)
-    return [replace(kernel, nests=(nest,)) for kernel in kernels]
-
-
-def _schedule(flow: Dataflow, cpu: Cpu, fixed: Container[Buffer]) -> tuple[list[Kernel], Program]:
-    """What to run before the loop whose body this is, and the program."""
-    program = reuse_storage(fuse(flow), flow.updates)
-    steps, before_loop = list[Step](), list[Kernel]()
-    for step in program.steps:
-        if isinstance(step, Repeat):
-            changing = {*step.body.updates, *(stage.out for segment in step.body.segments for stage in segment.stages)}
-            is_plain = len(step.body.segments) == 1 and not step.body.segments[0].head
-            # Rows that a trip's product leaves in several caches are best finished where they are.
-            products = (stage for stage in step.body.segments[0].stages if stage.kind == "product")
-            is_shared = any(stage.work >= 64 * cpu.grain for stage in products)
-            inside = replace(cpu, grain=cpu.grain // 16) if is_plain and is_shared else cpu
-            early, body = _schedule(step.body, inside, step.body.outer - changing if is_plain else ())
-            early = [replace(kernel, body=[If(step.count > 0, kernel.body)]) for kernel in early]
-            steps += [
-                *early,
-                replace(step, body=body, outer=(*step.outer, *(b for k in early for b in written(k.body)))),
-            ]
-        else:
-            steps += _tile(step, cpu, fixed, before_loop) if isinstance(step, Nest) else [step]
-    outer = program.outer.union(buffer for kernel in before_loop for buffer in written(kernel.body))
-    return before_loop, plan_memory(replace(program, steps=steps, outer=outer))
-
-
-def schedule(flow: Dataflow, cpu: Cpu) -> Program:
-    return _schedule(flow, cpu, ())[1]
 
 
 def is_long(program: Program) -> bool:

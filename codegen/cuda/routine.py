@@ -9,7 +9,7 @@ from codegen import expr as E
 from codegen.cuda.host import PythonFunction, runs_on_host
 from codegen.cuda.loops import MOST_BLOCKS
 from codegen.cuda.printer import CudaPrinter
-from codegen.cuda.schedule import library_call, schedule, steady_symbols
+from codegen.cuda.schedule import library_call, steady_symbols
 from codegen.expr import Expr
 from codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 from codegen.program import (
@@ -32,8 +32,6 @@ from codegen.program import (
 )
 from codegen.stages import Buffer, offset_of
 from cuda_kernels import BLOCK, skeleton
-
-__all__ = ["render", "schedule"]
 
 
 class _RoutinePrinter:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import concurrent.futures.thread  # noqa: F401  for the toolchain, while no fork can happen
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from codegen.builder import AlwaysFails
-from codegen.cpu import routine as cpu
+from codegen.cpu import routine as cpu_routine
+from codegen.cpu import schedule as cpu_schedule
 from codegen.cpu.target import Cpu
 from codegen.loop_motion import move_out_of_loops
 from codegen.narrowing import narrow
-from codegen.program import Program, Rendered
+from codegen.program import Dataflow, Program, Rendered
 from symdl.compile.computation import Computation
 from symdl.compile.routine import Routine, Target
 from symdl.compile.scopes import FunctionScope
@@ -30,6 +32,27 @@ class Generated(NamedTuple):
     rendered: Rendered
     operands: list[Variable]
     reused: set[Hashable]  # the origins whose values a loop reads from an earlier one, and so computes nowhere
+
+
+class _BackEnd(NamedTuple):
+    schedule: Callable[[Dataflow], Program]
+    render: Callable[[Program], Rendered]
+    is_long: Callable[[Program], bool]  # whether other Python threads should run during a call
+
+
+def _back_end(target: Target, arguments: int) -> _BackEnd:
+    if isinstance(target, Cpu):
+        return _BackEnd(
+            partial(cpu_schedule.schedule, cpu=target), partial(cpu_routine.render, cpu=target), cpu_routine.is_long
+        )
+    with IMPORTING:
+        from codegen.cuda import routine as cuda_routine
+        from codegen.cuda import schedule as cuda_schedule
+    return _BackEnd(
+        partial(cuda_schedule.schedule, arguments=arguments),
+        partial(cuda_routine.render, arguments=arguments),
+        lambda _: True,
+    )
 
 
 def _lowered(computation: Computation, variant: Variant, on_gpu: bool, tracks_places: bool) -> FunctionScope:
@@ -51,9 +74,7 @@ def generate(
     stopwatch: Stopwatch | None = None,
 ) -> Generated:
     lap, arguments, on_gpu = (stopwatch or Stopwatch()).lap, len(computation.inputs), not isinstance(target, Cpu)
-    if on_gpu:
-        with IMPORTING:
-            from codegen.cuda import routine as cuda
+    back_end = _back_end(target, arguments)
     lap("prepare")
     computation.optimized  # noqa: B018
     lap("rewrite")
@@ -63,11 +84,10 @@ def generate(
         lap("lower")
         flow = narrow(move_out_of_loops(lowered) if "loop_motion" in computation.optimizer.passes else lowered)
         lap("move")
-        program = cpu.schedule(flow, target) if isinstance(target, Cpu) else cuda.schedule(flow, arguments)
+        program = back_end.schedule(flow)
         lap("fuse and tile")
         watched, tables = instrument.added_to(program, len(operands), on_gpu) if instrument else (program, [])
-        rendered = cpu.render(watched, target) if isinstance(target, Cpu) else cuda.render(watched, arguments)
-        is_long = on_gpu or cpu.is_long(watched)
+        rendered, is_long = back_end.render(watched), back_end.is_long(watched)
         lap("render")
     cell = {x: n for n, x in enumerate(computation.leaves[arguments:])}
     homes = [-1] * len(computation.outputs) + [cell[x] for x in lowering.replaced]
