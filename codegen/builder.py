@@ -14,6 +14,7 @@ from codegen.stages import (
     Stage,
     axes,
     axis,
+    by_position,
     count,
     domain_of,
     flat_offset,
@@ -162,14 +163,7 @@ class Builder:
         trips = count if flag is None else E.symbol("trips", hint=E.estimate(count))
         self._late.update([trips] if flag else [])
         self._after_stages(
-            Repeat(
-                var,
-                count,
-                flow,
-                tuple(sorted(flow.outer, key=lambda b: b.position)),
-                whole(flag) if flag else None,
-                trips,
-            )
+            Repeat(var, count, flow, tuple(by_position(flow.outer)), whole(flag) if flag else None, trips)
         )
         return trips
 
@@ -231,7 +225,7 @@ class Builder:
         (origin, trips), index = over.source or (None, None), axes(over.shape) if kind == "map" else target.args
         place = None if trips is None or kind == "write" else E.intern("place", E.INDEX, (*trips, *index))
         stage = Stage(kind, target, over.value, domain, origin=origin, place=place, serves=self.serving, **fields)
-        stage = replace(stage.changed(lambda root: E.substitute(root, fixed)), reduced=stage.reduced & domain.keys())
+        stage = replace(stage.substituted(fixed), reduced=stage.reduced & domain.keys())
         if kind != "write" and stage.combine and not stage.reduced:
             stage = replace(stage, kind="map", combine=None, value=E.cast(_sole_term(stage), stage.out.dtype))
         elif stage.combine == "dot":

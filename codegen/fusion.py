@@ -14,8 +14,9 @@ from dataclasses import replace
 
 from codegen import expr as E
 from codegen.expr import Expr
+from codegen.nests import Loop, Nest, leaves, map_stages, nested
 from codegen.program import Dataflow, Program, Step, buffers_of
-from codegen.stages import Buffer, Loop, Nest, Stage, leaves, map_stages, nested, offset_of, padded
+from codegen.stages import Buffer, Stage, offset_of, padded
 
 _KERNEL_COST = 600  # bounds a kernel, because C compilers are superlinear in function size
 _SHORT = 16  # this many iterations may move inside a longer loop without harm to locality

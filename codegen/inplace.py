@@ -11,8 +11,9 @@ from dataclasses import replace
 from codegen import expr as E
 from codegen.expr import Expr
 from codegen.fusion import nest_of
+from codegen.nests import Loop, Nest, map_stages, runs
 from codegen.program import Invoke, Let, Program, Repeat, Require, Step, buffers_of
-from codegen.stages import Buffer, Loop, Nest, Stage, axis, domain_of, map_stages, offset_of, runs
+from codegen.stages import Buffer, Stage, axis, domain_of, offset_of
 
 
 def _copy(source: Buffer, destination: Buffer, served: Stage | None) -> Nest:

@@ -9,8 +9,9 @@ import numpy as np
 
 from codegen import expr as E
 from codegen.expr import Expr
+from codegen.nests import Loop
 from codegen.program import THREAD, Allocate, If, Invoke, Kernel, Program, Step, Store
-from codegen.stages import Buffer, Loop, Stage, offset_of
+from codegen.stages import Buffer, Stage, offset_of
 from codegen.units import Unit, extents_of, units_of, with_each_unit
 
 TALLIES = ("runs", "nanoseconds", "flops", "traffic")

@@ -15,7 +15,7 @@ from itertools import pairwise
 from codegen import expr as E
 from codegen.expr import Expr
 from codegen.program import Dataflow, Let, Repeat, Require, Segment, Step, buffers_of
-from codegen.stages import Buffer, Stage, loads, offset_of, pair, with_sources
+from codegen.stages import Buffer, Stage, by_position, loads, offset_of, pair, with_sources
 
 _FREE_BYTES = 64 << 20  # rows may take this much memory, or else
 _MOST_GROWTH = 16  # this many times what the loop's sequences and outputs take
@@ -137,7 +137,7 @@ class _Loop:
     def _forwards(self, stage: Stage, var: Expr) -> Stage:
         """With `var` for the number of the row."""
         trip = var if self.row is self.var else self.count - 1 - var
-        return stage.changed(lambda root: E.substitute(root, {self.var: trip}))
+        return stage.substituted({self.var: trip})
 
     def _for_all_trips(self, stage: Stage, stacked: set[Buffer], sums: bool = False) -> Stage:
         var = E.symbol("trip")
@@ -235,7 +235,7 @@ class _Loop:
         read = {*self.updates.values(), *self._checked}
         read.update(b for s in with_sources(others, (s for s in others if s.out in self.outer), read) for b in s.reads)
         if self._affords(taken & read):
-            for buffer in sorted(taken & read, key=lambda buffer: buffer.position):
+            for buffer in by_position(taken & read):
                 found[buffer][0].keep(found[buffer][1])
             self._read_stacks(taken & read)
         for buffer in found:
@@ -336,7 +336,7 @@ class _Loop:
                 self.after.append(self._for_all_trips(stage, stacked, sums=stage.out in sums))
         self.stages = [stage for stage in self.stages if stage.out not in made]
         self.updates = {old: new for old, new in self.updates.items() if old not in ended}
-        for buffer in sorted(given, key=lambda buffer: buffer.position):
+        for buffer in by_position(given):
             self.keep(buffer)
         return [starts[old] for old in ended]
 
@@ -347,7 +347,7 @@ class _Loop:
         outer = frozenset(used & self.outer)
         segment = Segment(self.head, self.stages, self.checks)
         body = replace(self.step.body, segments=[segment], updates=self.updates, outer=outer)
-        step = replace(self.step, body=body, outer=tuple(sorted(outer, key=lambda buffer: buffer.position)))
+        step = replace(self.step, body=body, outer=tuple(by_position(outer)))
         return [*self.before, *[step] * bool(self.head or self.stages or self.checks), *self.after]
 
 

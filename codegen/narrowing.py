@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 
 from codegen import expr as E
 from codegen.expr import Expr
@@ -50,7 +49,7 @@ def narrow(flow: Dataflow) -> Dataflow:
             cuts = {i: own for i, own, n in zip(stage.target.args, box, out.shape) if own[1] is not n}
             if cuts and all(stage.domain.get(i) is out.shape[stage.target.args.index(i)] for i in cuts):
                 smaller[out] = replace(out, shape=tuple(n for _, n in box)), [start for start, _ in box]
-                stage = stage.changed(partial(E.substitute, values={i: i + start for i, (start, _) in cuts.items()}))
+                stage = stage.substituted({i: i + start for i, (start, _) in cuts.items()})
                 stage = replace(stage, domain=stage.domain | {var: n for var, (_, n) in cuts.items()})
         changed[original] = stage
         for load in stage.loads:

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from codegen import expr as E
 from codegen.expr import Expr
-from codegen.stages import Buffer, Nest, Stage, loads
+from codegen.nests import Nest
+from codegen.stages import Buffer, Stage, loads
 
 # What a routine returns when it does not succeed with 0. A failed check gives its number, from 1.
 NO_MEMORY = -1

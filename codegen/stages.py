@@ -1,9 +1,9 @@
-"""Buffers, the stages that fill them, and the loop nests that stages are fused into."""
+"""Buffers, and the stages that fill them."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Literal
@@ -50,6 +50,10 @@ class Buffer:
     def __getitem__(self, index: Expr | Sequence[Expr]) -> Expr:
         """The element at one index for each axis, or at one flat offset."""
         return E.intern("load", self.dtype, (index,) if isinstance(index, Expr) else tuple(index), self)
+
+    def is_counter(self, arguments: int) -> bool:
+        """Whether it is an integer scalar among the first operands, the `arguments`, and so known before any kernel."""
+        return self.role == "operand" and self.position < arguments and not self.shape and not E.is_float(self.dtype)
 
     def __repr__(self) -> str:
         return f"{self.role}{self.position}"
@@ -146,9 +150,13 @@ class Stage:
     def reads(self) -> list[Buffer]:
         return list(dict.fromkeys([load.param for load in self.loads] + ([self.base] if self.base else [])))
 
+    @property
+    def points(self) -> Expr:
+        return E.product(self.domain.values())
+
     @cached_property
     def work(self) -> int:
-        return E.estimate(E.product(self.domain.values())) * (self.value.cost + 1)
+        return E.estimate(self.points) * (self.value.cost + 1)
 
     def combined(self, total: Expr) -> Expr:
         """The running total after this stage's value has joined it."""
@@ -180,13 +188,17 @@ class Stage:
         place = None if self.place is None else change(self.place)
         return replace(self, target=change(self.target), value=change(self.value), place=place)
 
+    def substituted(self, values: Mapping[Expr, Expr]) -> Stage:
+        """With other values for some indices. The domain stays as it is."""
+        return self.changed(lambda root: E.substitute(root, values))
+
     def with_loads(self, change: Callable[[Expr], Expr]) -> Stage:
         """Passes every memory access, the target's included, through `change`."""
         return self.changed(lambda root: E.rewrite(root, lambda e: change(e) if e.op == "load" else e))
 
     def renamed(self, names: dict[Expr, Expr]) -> Stage:
         return replace(
-            self.changed(lambda root: E.substitute(root, names)),
+            self.substituted(names),
             domain={names.get(var, var): extent for var, extent in self.domain.items()},
             reduced=frozenset(names.get(var, var) for var in self.reduced),
         )
@@ -197,89 +209,17 @@ def pair(a: Expr, b: Expr) -> Expr:
     return E.intern("pair", a.dtype, (a, b))
 
 
+def by_position(buffers: Iterable[Buffer]) -> list[Buffer]:
+    """A set's own order would differ from run to run, and the generated code with it."""
+    return sorted(buffers, key=lambda buffer: buffer.position)
+
+
 def whole(buffer: Buffer) -> Expr:
     return buffer[axes(buffer.shape)]
 
 
 def domain_of(shape: Sequence[Expr]) -> dict[Expr, Expr]:
     return {axis(n): extent for n, extent in enumerate(shape) if extent is not E.ONE}
-
-
-@dataclass(eq=False, frozen=True)
-class Loop:
-    """Runs `body` for each `var` below `extent`. `locals` live for one iteration."""
-
-    var: Expr
-    extent: Expr
-    body: tuple[Loop | Stage, ...]
-    locals: tuple[Buffer, ...] = ()
-
-
-@dataclass(eq=False, frozen=True)
-class Nest:
-    """Stages that run as one kernel. The stages that follow a product in its run are its epilogue."""
-
-    body: tuple[Loop | Stage, ...]
-
-    @cached_property
-    def stages(self) -> list[Stage]:
-        return [stage for stage, _ in leaves(self.body)]
-
-
-def leaves(body: Iterable[Loop | Stage], path: tuple[Loop, ...] = ()) -> Iterator[tuple[Stage, tuple[Loop, ...]]]:
-    """Each stage in order, with the loops around it."""
-    for item in body:
-        if isinstance(item, Loop):
-            yield from leaves(item.body, (*path, item))
-        else:
-            yield item, path
-
-
-def runs(body: Iterable[Loop | Stage]) -> Iterator[Loop | list[Stage]]:
-    """Loops, and between them runs of stages. A run reads all it needs before it stores anything."""
-    for is_loop, items in itertools.groupby(body, lambda item: isinstance(item, Loop)):
-        if is_loop:
-            yield from (item for item in items if isinstance(item, Loop))
-        else:
-            yield [item for item in items if isinstance(item, Stage)]
-
-
-def map_stages(body: Iterable[Loop | Stage], change: Callable[[Stage], Stage]) -> tuple[Loop | Stage, ...]:
-    return tuple(
-        replace(item, body=map_stages(item.body, change)) if isinstance(item, Loop) else change(item) for item in body
-    )
-
-
-def nested(domain: dict[Expr, Expr], *body: Loop | Stage) -> tuple[Loop | Stage, ...]:
-    """`body` inside one loop for each axis of `domain`, the first outermost."""
-    for var, extent in reversed(domain.items()):
-        body = (Loop(var, extent, body),)
-    return body
-
-
-def flattened(body: Iterable[Loop | Stage]) -> tuple[Loop | Stage, ...]:
-    """The same work with flat offsets, and with one loop wherever two walk memory as one."""
-    flat = map_stages(body, lambda stage: stage.with_loads(lambda load: load.param[offset_of(load)]))
-    return tuple(map(_collapsed, flat))
-
-
-def _collapsed(item: Loop | Stage) -> Loop | Stage:
-    if isinstance(item, Stage):
-        return item
-    outer = replace(item, body=tuple(map(_collapsed, item.body)))
-    inner = outer.body[0]
-    if len(outer.body) > 1 or outer.locals or not isinstance(inner, Loop):
-        return outer
-    for stage, _ in leaves(inner.body):
-        summed = [var in stage.reduced for var in (outer.var, inner.var)]
-        if summed[0] != summed[1]:
-            return outer
-    # If the inner index can stand for both, writing it so makes the outer one cancel out.
-    both = {inner.var: inner.var - outer.var * E.grouped(inner.extent)}
-    body = map_stages(inner.body, lambda stage: stage.changed(lambda root: E.substitute(root, both)))
-    if any(outer.var in stage.value.symbols | stage.target.symbols for stage, _ in leaves(body)):
-        return outer
-    return Loop(inner.var, count([outer.extent, inner.extent]), body, inner.locals)
 
 
 def with_sources(stages: Sequence[Stage], chosen: Iterable[Stage], read: Iterable[Buffer] = ()) -> list[Stage]:

@@ -12,21 +12,9 @@ from dataclasses import replace
 from codegen import expr as E
 from codegen.expr import Expr
 from codegen.fusion import memory_order
+from codegen.nests import Loop, extents_by_index, flattened, leaves, map_stages, nested, runs
 from codegen.program import Declare, Let, Statement, Store
-from codegen.stages import (
-    Buffer,
-    Loop,
-    Stage,
-    count,
-    flat_offset,
-    flattened,
-    identity,
-    leaves,
-    map_stages,
-    nested,
-    padded,
-    runs,
-)
+from codegen.stages import Buffer, Stage, count, flat_offset, identity, padded
 
 Body = Sequence[Loop | Stage]
 
@@ -64,6 +52,15 @@ def count_trips(loops: Sequence[Loop]) -> Expr:
     return E.product(E.grouped(loop.extent) for loop in loops)
 
 
+def trip_number(loops: Sequence[Loop]) -> Expr:
+    return flat_offset([loop.extent for loop in loops], [loop.var for loop in loops])
+
+
+def element_for_each_trip(dtype: str, loops: Sequence[Loop]) -> Expr:
+    """The current trip's element of a new temporary."""
+    return Buffer(dtype, tuple(loop.extent for loop in loops))[trip_number(loops)]
+
+
 def lets(number: Expr, loops: Sequence[Loop]) -> list[Statement]:
     return [Let(var, index) for var, index in unflattened(number, loops).items()]
 
@@ -75,6 +72,13 @@ def outer_loops(body: Body) -> list[Loop]:
         chain.append(body[0])
         body = body[0].body
     return chain
+
+
+def innermost_run(loops: Sequence[Loop]) -> list[Stage]:
+    """The stages in the last of `loops`, or none if it holds another loop."""
+    body = loops[-1].body if loops else ()
+    run = [item for item in body if isinstance(item, Stage)]
+    return run if len(run) == len(body) else []
 
 
 def crosswise_loads(loops: Sequence[Loop], run: Sequence[Stage], shortest: int) -> tuple[Loop, list[Expr]] | None:
@@ -104,14 +108,14 @@ def finishing(product: Stage, epilogue: Sequence[Stage], total: Expr) -> list[tu
 
 def joining_parts(product: Stage, epilogue: Sequence[Stage], loops: Sequence[Loop], part: Loop) -> tuple[Expr, Body]:
     """Where each part of the depth leaves its sums, and the nest that adds them in order and finishes the product."""
-    shape, dtype = tuple(loop.extent for loop in (part, *loops)), product.value.dtype
-    partial = Buffer(dtype, shape)[flat_offset(shape, [loop.var for loop in (part, *loops)])]
+    dtype = product.value.dtype
+    partial = element_for_each_trip(dtype, [part, *loops])
     each, whole = E.symbol("part"), Buffer(dtype, (), "local")
     terms = E.substitute(partial, {part.var: each})
     join = Stage("reduce", whole[E.ZERO], terms, {each: part.extent}, "add", frozenset({each}))
     last = (Stage("map", *store, {}) for store in finishing(product, epilogue, join.target))
     innermost = replace(loops[-1], body=(*nested(join.domain, join), *last), locals=(whole,))
-    return partial, flattened(nested({loop.var: loop.extent for loop in loops[:-1]}, innermost))
+    return partial, flattened(nested(extents_by_index(loops[:-1]), innermost))
 
 
 def table_in_parts(scatter: Stage, part: Loop) -> tuple[Body, Expr, Body]:
@@ -131,7 +135,7 @@ def joined(loops: Sequence[Loop]) -> Loop:
 
     def moved(stage: Stage) -> Stage:
         reduced = stage.reduced | {var} if loops[0].var in stage.reduced else stage.reduced
-        return replace(stage.changed(lambda root: E.substitute(root, place)), reduced=reduced)
+        return replace(stage.substituted(place), reduced=reduced)
 
     return Loop(var, count_trips(loops), map_stages(loops[-1].body, moved), loops[-1].locals)
 
@@ -184,6 +188,13 @@ class Tiler:
         """How many running totals a reduction along a lane loop keeps."""
         return self.lanes[loop.var]
 
+    def put_in_lanes(self, loop: Loop, lanes: int) -> None:
+        """In place of any loops inside it."""
+        for _, path in leaves(loop.body):
+            for inner in path:
+                self.lanes.pop(inner.var, None)
+        self.lanes[loop.var] = lanes
+
     def _local(self, load: Expr) -> Expr:
         return self.locals[load.param][load.args] if load.param in self.locals else load
 
@@ -231,7 +242,7 @@ class Tiler:
 
         def fill(target: Expr, value: Expr) -> list[Statement]:
             names = {loop.var: E.symbol("i") for loop in kept}
-            each = Stage("map", target, value, {loop.var: loop.extent for loop in kept}).renamed(names)
+            each = Stage("map", target, value, extents_by_index(kept)).renamed(names)
             body = nested(each.domain, each)
             if buffer.lanes == 1:
                 self.choose(body)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from codegen import expr as E
 from codegen.expr import Expr
+from codegen.nests import Loop, extents_by_index, leaves
 from codegen.program import Invoke, Kernel, Program, Repeat, Step
-from codegen.stages import Buffer, Loop, Stage, count, leaves
+from codegen.stages import Buffer, Stage, count
 
 _MOVES = frozenset({"load", "const", "symbol", "select", "cast", "bitcast", "rare"})
 
@@ -72,7 +73,7 @@ class Unit:
 
 
 def extents_of(stage: Stage, path: Sequence[Loop]) -> dict[Expr, Expr]:
-    return {loop.var: loop.extent for loop in path} | stage.domain
+    return extents_by_index(path) | stage.domain
 
 
 def _grouped(steps: Iterable[Step], depth: int) -> Iterator[Step | Unit]:

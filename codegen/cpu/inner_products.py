@@ -14,8 +14,9 @@ from codegen import expr as E
 from codegen.cpu.loops import VectorTiler, count_chunks, share_of, tile_loops
 from codegen.cpu.target import Cpu
 from codegen.expr import Expr
+from codegen.nests import Loop
 from codegen.program import CHUNK, For, Kernel, Statement, Store
-from codegen.stages import Buffer, Loop, Stage, pair
+from codegen.stages import Buffer, Stage, pair
 from codegen.tiling import count_trips, joining_parts, lets, unflattened
 
 _MOST_RESULTS = 1 << 13

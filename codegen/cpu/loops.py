@@ -12,8 +12,9 @@ from codegen.cpu.target import Cpu
 from codegen.cpu.vector_printer import runs_lane_by_lane
 from codegen.expr import Expr
 from codegen.memory import aligned
+from codegen.nests import Loop, leaves, map_stages, runs
 from codegen.program import CHUNK, Declare, For, Kernel, Statement
-from codegen.stages import Buffer, Loop, Stage, leaves, map_stages, runs
+from codegen.stages import Buffer, Stage
 from codegen.tiling import (
     Body,
     Tiler,
@@ -129,19 +130,14 @@ class VectorTiler(Tiler):
             outside = self._vector_cost(item, lanes)
             inside = E.estimate(item.extent) * (self.choose(item.body) + _LOOP_COST)
             if outside < inside:
-                for _, path in leaves(item.body):
-                    for inner in path:
-                        self.lanes.pop(inner.var, None)
-                self.lanes[item.var] = lanes
+                self.put_in_lanes(item, lanes)
             total += min(outside, inside)
         return total
 
     def count_totals(self, loop: Loop) -> int:
         lanes = self.lanes[loop.var]
-        reduces = any(loop.var in stage.reduced for stage, _ in leaves(loop.body))
-        return (
-            4 * lanes if reduces and _body_cost(loop) <= _SMALL_BODY and E.estimate(loop.extent) >= 8 * lanes else lanes
-        )
+        is_held_up = loop.is_reduced and _body_cost(loop) <= _SMALL_BODY
+        return 4 * lanes if is_held_up and E.estimate(loop.extent) >= 8 * lanes else lanes
 
     def declare(self, buffer: Buffer) -> Declare:
         if buffer.nbytes.op == "const" and buffer.nbytes.param <= _STACK_BYTES:

@@ -16,8 +16,9 @@ from codegen.cpu.target import Cpu
 from codegen.cpu.tiles import choose_tile
 from codegen.cpu.transpositions import transpose
 from codegen.expr import Expr
+from codegen.nests import Loop, leaves
 from codegen.program import CHUNK, For, If, Kernel, Statement, Store
-from codegen.stages import Buffer, Loop, flat_offset, leaves, pair
+from codegen.stages import Buffer, flat_offset, pair
 from codegen.tiling import Body, count_trips, finishing, joining_parts, lets, summed_loops, unflattened
 
 _PANEL_BYTES = 256 << 10  # a panel should stay in the second-level cache while rows stream past it

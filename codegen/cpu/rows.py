@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from codegen import expr as E
 from codegen.expr import Expr
-from codegen.stages import Buffer, Loop, Stage, leaves, map_stages, runs
+from codegen.nests import Loop, leaves, map_stages, runs
+from codegen.stages import Buffer, Stage
 from codegen.tiling import Body, combiner, outer_loops
 
 _FEW_ROWS, _ROWS_AT_ONCE = 48, 8
@@ -28,7 +29,7 @@ def in_blocks(loop: Loop, rows: int) -> Loop:
             return wider[load.param][row * load.param.size + load.args[0]] if load.param in wider else load
 
         def move(stage: Stage) -> Stage:
-            moved = stage.changed(lambda root: E.substitute(root, {loop.var: block * rows + row})).with_loads(widen)
+            moved = stage.substituted({loop.var: block * rows + row}).with_loads(widen)
             return replace(moved, reduced=stage.reduced | {block, row}) if loop.var in stage.reduced else moved
 
         return Loop(row, count, map_stages([items] if isinstance(items, Loop) else items, move))

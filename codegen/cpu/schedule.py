@@ -12,6 +12,7 @@ from codegen.cpu.transpositions import tile_transposition
 from codegen.fusion import fuse
 from codegen.inplace import reuse_storage
 from codegen.memory import plan_memory
+from codegen.nests import Nest, flattened
 from codegen.program import (
     Dataflow,
     If,
@@ -21,7 +22,7 @@ from codegen.program import (
     Step,
     written,
 )
-from codegen.stages import Buffer, Nest, flattened
+from codegen.stages import Buffer
 
 
 def _tile(nest: Nest, cpu: Cpu, fixed: Container[Buffer], before_loop: list[Kernel]) -> list[Kernel]:

@@ -10,7 +10,8 @@ from codegen import expr as E
 from codegen.cpu.target import Cpu
 from codegen.cpu.transpositions import can_transpose
 from codegen.expr import Expr
-from codegen.stages import Loop, Stage
+from codegen.nests import Loop
+from codegen.stages import Stage
 from codegen.tiling import count_trips
 
 _MOST_ROWS = 12  # each row needs an address register

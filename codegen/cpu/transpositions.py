@@ -8,9 +8,10 @@ from codegen import expr as E
 from codegen.cpu.loops import VectorTiler, count_chunks, share_of
 from codegen.cpu.target import Cpu
 from codegen.expr import Expr
+from codegen.nests import Loop
 from codegen.program import Address, Call, For, Kernel, Statement
-from codegen.stages import Buffer, Loop, Stage
-from codegen.tiling import Body, count_trips, crosswise_loads, lets, outer_loops
+from codegen.stages import Buffer
+from codegen.tiling import Body, count_trips, crosswise_loads, innermost_run, lets, outer_loops
 
 _TILE = 64
 _SHORTEST = 6
@@ -28,8 +29,8 @@ def transpose(to: Expr, to_pitch: Expr, source: Expr, pitch: Expr, rows: Expr, l
 def tile_transposition(body: Body, cpu: Cpu) -> list[Kernel]:
     """No kernel if the nest is of another kind."""
     loops = outer_loops(body)
-    run = [item for item in loops[-1].body if isinstance(item, Stage) and item.kind == "map"] if loops else []
-    if not run or len(run) < len(loops[-1].body) or loops[-1].locals:
+    run = innermost_run(loops)
+    if not run or any(stage.kind != "map" for stage in run) or loops[-1].locals:
         return []
     rows, found = crosswise_loads(loops, run, _SHORTEST) or (loops[0], [])
     if not (found := [load for load in found if can_transpose(load.dtype) and load.cost == 1]):

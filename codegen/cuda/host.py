@@ -17,7 +17,6 @@ from codegen import expr as E
 from codegen.cuda.device import DeviceError
 from codegen.expr import Expr
 from codegen.printer import indented
-from codegen.stages import Buffer
 
 _MOST_LEVELS = 20  # Python compiles no more loops in one another
 _FORMS = {
@@ -37,17 +36,10 @@ _FORMS = {
 }
 
 
-def is_counter(buffer: Buffer, arguments: int) -> bool:
-    """Whether this is an integer scalar argument, whose value the host has too."""
-    return (
-        buffer.role == "operand" and buffer.position < arguments and not buffer.shape and not E.is_float(buffer.dtype)
-    )
-
-
 def runs_on_host(root: Expr, arguments: int) -> bool:
     def is_easy(expr: Expr) -> bool:
         if expr.op == "load":
-            return is_counter(expr.param, arguments)
+            return expr.param.is_counter(arguments)
         if E.is_float(expr.dtype):  # just enough for the checks on sizes
             return expr.dtype == "float64" and (
                 expr.op in ("cast", "mul") or (expr.op == "const" and math.isfinite(expr.param))

@@ -15,14 +15,16 @@ from codegen import expr as E
 from codegen.cuda.wide import widened
 from codegen.expr import Expr
 from codegen.memory import aligned
+from codegen.nests import Loop, leaves, map_stages, runs
 from codegen.program import CHUNK, THREAD, Call, Declare, For, If, Kernel, Let, Statement, Store, written
-from codegen.stages import Buffer, Loop, Stage, leaves, map_stages, runs
+from codegen.stages import Buffer, Stage
 from codegen.tiling import (
     Body,
     Tiler,
     count_trips,
     has_independent_trips,
     in_parts,
+    innermost_run,
     joined,
     lets,
     outer_loops,
@@ -82,25 +84,23 @@ def _steps(body: Body) -> int:
 def _kept_loops_first(body: Body) -> Body:
     """Reorders a simple nest of reductions so that each row is one result, and the longest sum comes next."""
     chain = outer_loops(body)
-    stages = [item for item in chain[-1].body if isinstance(item, Stage)] if chain else []
+    stages = innermost_run(chain)
     summed = {tuple(loop.var in stage.reduced for loop in chain) for stage in stages if stage.reduced}
-    if len(summed) != 1 or len(stages) < len(chain[-1].body):
+    if len(summed) != 1:
         return body
     flags = summed.pop()
     kept = [loop for loop, flag in zip(chain, flags) if not flag]
     rest = [loop for loop in chain if loop not in kept]
     if len(rest) > 1 and all(loop.extent.op == "const" for loop in rest[1:]) and rest[-1].extent.param < _LONG_LOOP:
-        one = joined(
-            [*rest[:-1], replace(rest[-1], body=tuple(stages), locals=chain[-1].locals)]
-        )  # or lanes would be idle
-        return _renested(kept, [one])
+        innermost = replace(rest[-1], body=tuple(stages), locals=chain[-1].locals)
+        return _renested(kept, [joined([*rest[:-1], innermost])])  # as one loop, or lanes would be idle
     return _renested(kept + sorted(rest, key=lambda loop: -E.estimate(loop.extent)), stages)
 
 
 def _rows_of(body: Body) -> tuple[list[Loop], Body]:
     rows = []
     for loop in outer_loops(body):
-        if any(loop.var in stage.reduced for stage, _ in leaves(loop.body)):
+        if loop.is_reduced:
             break
         rows.append(loop)
     return rows, rows[-1].body if rows else body
@@ -122,9 +122,7 @@ class _GroupTiler(Tiler):
             busy = min(E.estimate(loop.extent), self.group) * has_independent_trips(loop)
             own, inside = busy * (4 if _is_contiguous(loop) else 1), self.choose(loop.body)
             if own > inside:
-                for inner in _inner_loops(loop.body):
-                    self.lanes.pop(inner.var, None)
-                self.lanes[loop.var] = self.group
+                self.put_in_lanes(loop, self.group)
             best = max(best, own, inside)
         return best
 
@@ -202,7 +200,7 @@ def _split(rows: Sequence[Loop], loop: Loop, group: int, trusts_hints: bool) -> 
     part, length = E.symbol("part", hint=0), E.ceil_div(loop.extent, parts * unit) * unit
     own = {loop.var: part * length + loop.var}
     body, second_passes = in_parts(_renested(rows, [loop]), loop.var, part, parts)
-    moved = map_stages(body, lambda stage: stage.changed(lambda root: E.substitute(root, own)))
+    moved = map_stages(body, lambda stage: stage.substituted(own))
     (stretch,) = _rows_of(moved)[1]
     assert isinstance(stretch, Loop)
     stretch = replace(stretch, extent=E.maximum(E.minimum(length, loop.extent - part * length), 0))

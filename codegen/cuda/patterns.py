@@ -7,10 +7,20 @@ from collections.abc import Sequence
 from codegen import expr as E
 from codegen.cuda.loops import count_blocks, tile_loops
 from codegen.expr import Expr
+from codegen.nests import Loop
 from codegen.printer import ctype
 from codegen.program import Call, Kernel, Lambda, Statement, Store
-from codegen.stages import Loop, Stage, identity
-from codegen.tiling import Body, count_trips, crosswise_loads, has_independent_trips, lets, outer_loops, table_in_parts
+from codegen.stages import Stage, identity
+from codegen.tiling import (
+    Body,
+    count_trips,
+    crosswise_loads,
+    has_independent_trips,
+    innermost_run,
+    lets,
+    outer_loops,
+    table_in_parts,
+)
 from cuda_kernels import BLOCK
 
 _SCATTER_PIECE = 512  # elements of one write that one warp takes
@@ -92,8 +102,8 @@ def _transposition(loops: Sequence[Loop], run: Sequence[Stage]) -> list[Kernel]:
 
 def tile_pattern(body: Body) -> list[Kernel]:
     loops = outer_loops(body)
-    run = [item for item in loops[-1].body if isinstance(item, Stage)] if loops else []
-    if not run or len(run) < len(loops[-1].body) or any(stage.kind == "reduce" for stage in run):
+    run = innermost_run(loops)
+    if not run or any(stage.kind == "reduce" for stage in run):
         return []
     if run[0].kind == "scan":
         return _scan(loops, run[0])

@@ -11,10 +11,11 @@ from codegen.cuda.loops import count_blocks, tile_loops
 from codegen.cuda.patterns import over
 from codegen.cuda.tiles import Problem, choose_tiles
 from codegen.expr import Expr
+from codegen.nests import Loop, extents_by_index, flattened, leaves, nested
 from codegen.printer import ctype
 from codegen.program import Address, Call, Declare, Kernel, Lambda, Statement, Store
-from codegen.stages import Buffer, Loop, Stage, flat_offset, flattened, leaves, nested, pair
-from codegen.tiling import Body, count_trips, finishing, joining_parts, summed_loops
+from codegen.stages import Buffer, Stage, pair
+from codegen.tiling import Body, count_trips, element_for_each_trip, finishing, joining_parts, summed_loops, trip_number
 from cuda_kernels import BLOCK
 
 GEMM = "gemm"  # not a skeleton: the host calls cuBLAS
@@ -24,13 +25,9 @@ _MOST_TAPS = 49
 _SLOTS = 8  # values of an epilogue that a thread works out before it stores them
 
 
-def _domain(loops: Sequence[Loop]) -> dict[Expr, Expr]:
-    return {loop.var: loop.extent for loop in loops}
-
-
 def _mapped(loops: Sequence[Loop], assignments: Sequence[tuple[Expr, Expr]]) -> list[Kernel]:
-    stages = [Stage("map", target, value, _domain(loops)) for target, value in assignments]
-    return tile_loops(flattened(nested(_domain(loops), *stages))) if stages else []
+    stages = [Stage("map", target, value, extents_by_index(loops)) for target, value in assignments]
+    return tile_loops(flattened(nested(extents_by_index(loops), *stages))) if stages else []
 
 
 @dataclass(frozen=True)
@@ -134,25 +131,17 @@ class _Product:
                 ):
                     return [], [E.const(transposed), Address(origin), E.maximum(lead, 1), between]
         loops = [loop for group in groups for loop in group]
-        shape = tuple(loop.extent for loop in loops)
-        copy = Buffer(x.dtype, shape)[flat_offset(shape, [loop.var for loop in loops])]
-        lead = count_trips(across)
-        return _mapped(loops, [(copy, x)]), [
-            E.ZERO,
-            Address(copy.param[E.ZERO]),
-            E.maximum(lead, 1),
-            lead * count_trips(down),
-        ]
+        copy, lead = element_for_each_trip(x.dtype, loops), count_trips(across)
+        kernels = _mapped(loops, [(copy, x)])
+        return kernels, [E.ZERO, Address(copy.param[E.ZERO]), E.maximum(lead, 1), lead * count_trips(down)]
 
     def as_library_call(self, steady: set[Expr]) -> list[Kernel]:
         copy_left, left = self._matrix(self.left, self.rows, self.summed, steady)
         copy_right, right = self._matrix(self.right, self.summed, self.columns, steady)
-        loops = [*self.batch, *self.rows, *self.columns]
-        shape = tuple(loop.extent for loop in loops)
-        out, place = self.stage.target, flat_offset(shape, [loop.var for loop in loops])
+        out, loops = self.stage.target, [*self.batch, *self.rows, *self.columns]
         # cuBLAS cannot test the failure flag, so it never writes a shared variable.
-        if out.param.role in ("local", "operand") or out.args[0] is not place:
-            out = Buffer(out.dtype, shape)[place]
+        if out.param.role in ("local", "operand") or out.args[0] is not trip_number(loops):
+            out = element_for_each_trip(out.dtype, loops)
         sizes = map(count_trips, (self.batch, self.rows, self.columns, self.summed))
         call = Call(GEMM, [*sizes, *left, *right, Address(out.param[E.ZERO], is_written=True)], [out.dtype])
         return [

@@ -15,6 +15,7 @@ from codegen.expr import Expr
 from codegen.fusion import Group, fuse
 from codegen.inplace import reuse_storage
 from codegen.memory import plan_memory
+from codegen.nests import Nest, flattened, map_stages, nested
 from codegen.program import (
     THREAD,
     Call,
@@ -36,7 +37,7 @@ from codegen.program import (
     flat_statements,
     written,
 )
-from codegen.stages import Buffer, Nest, Stage, flattened, map_stages, nested, offset_of
+from codegen.stages import Buffer, Stage, offset_of
 from cuda_kernels import BLOCK
 
 _MOST_MERGED = 12
@@ -79,12 +80,8 @@ def steady_symbols(program: Program, outside: set[Expr]) -> set[Expr]:
     return steady
 
 
-def _points(stage: Stage) -> Expr:
-    return E.product(stage.domain.values())
-
-
 def _is_tiny(stages: Iterable[Stage], limit: int) -> bool:
-    return E.at_most(sum(map(_points, stages), E.ZERO), E.const(limit))
+    return E.at_most(sum((stage.points for stage in stages), E.ZERO), E.const(limit))
 
 
 def _keeps_threads_busy(stage: Stage, own: tuple[Expr, ...], group: Group) -> bool:
@@ -92,7 +89,7 @@ def _keeps_threads_busy(stage: Stage, own: tuple[Expr, ...], group: Group) -> bo
     members = group | {stage: own}
     sums = [member for member, axes in members.items() if not member.reduced.isdisjoint(axes)]
     if sums and (len(sums) < len(members) or len({tuple(member.domain.values()) for member in sums}) > 1):
-        is_large = max(E.estimate(_points(member)) for member in sums) >= _SMALL_NEST
+        is_large = max(E.estimate(member.points) for member in sums) >= _SMALL_NEST
         return is_large and all(E.estimate(member.out.size) <= _MOST_SUMS_ACROSS_ROWS for member in sums)
     blocks = {member.out for member in group if len(member.domain) - len(own) >= 2}
     return all(i.op in ("symbol", "const") for load in stage.loads if load.param in blocks for i in load.args)
@@ -187,7 +184,7 @@ def _merged(steps: Iterable[Step]) -> Iterator[Step]:
 
 def _repeated(trip: Kernel, var: Expr, start: Expr, stop: Expr) -> Kernel:
     def in_loop(nest: Nest) -> Nest:
-        body = map_stages(nest.body, lambda stage: stage.changed(lambda root: E.substitute(root, {var: start + var})))
+        body = map_stages(nest.body, lambda stage: stage.substituted({var: start + var}))
         return Nest(nested({var: stop - start}, *body))
 
     body = [For(var, start, stop, [*trip.body, Call("sync_group", template=[BLOCK])])]

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from codegen import expr as E
 from codegen.expr import Expr
+from codegen.nests import Loop
 from codegen.program import Address, Call, Declare, For, If, Statement, Store
-from codegen.stages import Buffer, Loop, loads
+from codegen.stages import Buffer, loads
 
 _WIDE_BYTES = 16  # every buffer starts on such a boundary
 _MOST_REPEATED_OPERATIONS = 60  # a longer body is not bound by memory

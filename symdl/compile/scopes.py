@@ -99,7 +99,7 @@ class Scope(Lowering):
             view = Tensor(shape, buffer[sum((i * step for i, step in zip(axes(shape), steps)), E.ZERO)])
             is_reused = self.uses[x] > 1
             return Tensor(shape, whole(self.builder.copy(view))) if is_reused and 1 not in steps else view
-        is_counter = not x.ndim and not E.is_float(x.dtype) and buffer.position < len(self.function.computation.inputs)
+        is_counter = buffer.is_counter(len(self.function.computation.inputs))
         return Tensor(buffer.shape, self.builder.name(whole(buffer)) if is_counter else whole(buffer))
 
     def _callback(self, node: Variable, op: P.Callback) -> dict[int, Tensor]:
