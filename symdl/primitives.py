@@ -160,6 +160,10 @@ class Selection:
     def arrays(self, parameters: Sequence[Part]) -> dict[int, Part]:
         return {axis: own[0] for axis, kind, own in self.split(parameters) if kind == "array"}
 
+    def slices(self, parameters: Sequence[Part]) -> dict[int, Sequence[Part]]:
+        """The other axes, each with its start, step and length, or with nothing if it is taken whole."""
+        return {axis: own for axis, kind, own in self.split(parameters) if kind != "array"}
+
     def arrange(self, sliced: Sequence[Part], indexed: Sequence[Part]) -> list[Part]:
         """Something about each axis of the result, from the same about the other axes and the arrays'."""
         return [*sliced[: self.position], *indexed, *sliced[self.position :]]

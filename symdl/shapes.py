@@ -83,8 +83,9 @@ class Shapes:
                 lengths = dict(zip(right, self[rest[0]])) | dict(zip(left, self[x]))
                 return [lengths[label] for label in out]
             case P.Gather(selection):
-                parts = [part for part in selection.split(rest) if part[1] != "array"]
-                sliced = [self.resolve(own[2]) if own else self[x][axis] for axis, _, own in parts]
+                sliced = [
+                    self.resolve(own[2]) if own else self[x][axis] for axis, own in selection.slices(rest).items()
+                ]
                 return selection.arrange(sliced, self.broadcast(list(selection.arrays(rest).values())))
             case P.Window(axis):
                 return [*self[x][:axis], self.resolve(rest[0]), *self[x][axis + 1 :], self.resolve(rest[2])]

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen import expr as E
+from codegen.arranging import (
+    LONGEST_INLINED_CONCAT,
+    concatenated,
+    put_at_even_steps,
+    put_by_writing,
+    put_in_own_rows,
+    reshaped,
+)
 from codegen.builder import Builder, Source, Tensor
 from codegen.expr import Expr
 from codegen.layouts import laid_out
 from codegen.program import WRONG_GUESS
-from codegen.stages import axes, axis, flat_offset, loads, offset_of, pair, whole
+from codegen.stages import axes, axis, loads, pair, whole
 from symdl import primitives as P
 from symdl.graph import Variable
 from symdl.tensor.elementwise import and_, invert, or_, switch, xor
@@ -19,8 +27,6 @@ from symdl.tensor.indexing import slice_bound
 from symdl.tensor.scalar_op import CAST
 
 _MOST_INLINED_COST = 150  # keeps each expression, and so each substitution, small
-_LONGEST_INLINED_CONCAT = 8
-_MOST_PADDING = 8  # times as many elements; beyond that, filling and writing is less work
 
 
 def _is_cheap(tensor: Tensor) -> bool:
@@ -37,6 +43,11 @@ def _may_wrap(value: Expr) -> bool:
     return any(abs(k) >= 1 << 20 or any(atoms.count(atom) > 2 for atom in atoms) for atoms, k in terms if atoms)
 
 
+def _common_shape(shapes: Sequence[Sequence[Expr]]) -> tuple[Expr, ...]:
+    """The one that operands of one rank stretch to."""
+    return tuple(next((n for n in lengths if n is not E.ONE), E.ONE) for lengths in zip(*shapes))
+
+
 def _terms(value: Expr, combine: str, accumulator: str, summed: dict[Expr, Expr]) -> Expr:
     """What a reduction combines. Counts and positions that 32 bits hold exactly fill twice as many lanes in them."""
     if value.op == "select" and E.at_most(count := E.product(summed.values()), E.const(1 << 24)):
@@ -47,23 +58,6 @@ def _terms(value: Expr, combine: str, accumulator: str, summed: dict[Expr, Expr]
         if combine == "minimum" and position in summed and second is count - 1:
             return E.select(condition, E.cast(position, "int32"), second.param)
     return E.cast(value, accumulator)
-
-
-def _matching_axes(old: Sequence[Expr], new: Sequence[Expr]) -> Iterator[tuple[list[int], list[int]]]:
-    """The shortest runs of long axes that have as many elements in one shape as in the other."""
-    ours, theirs = ([n for n, extent in enumerate(shape) if extent is not E.ONE] for shape in (old, new))
-    ends = {E.product(new[n] for n in theirs[:end]): end for end in range(1, len(theirs))}
-    start = their_start = 0
-    for end in range(1, len(ours)):
-        if (their_end := ends.get(E.product(old[n] for n in ours[:end]), 0)) > their_start:
-            yield ours[start:end], theirs[their_start:their_end]
-            start, their_start = end, their_end
-    yield ours[start:], theirs[their_start:]
-
-
-def _flat_if_simpler(load: Expr, divisions: set[Expr]) -> Expr:
-    cancels = not divisions.isdisjoint(E.walk(load.args)) and divisions.isdisjoint(E.walk([offset_of(load)]))
-    return load.param[offset_of(load)] if cancels else load
 
 
 class Lowering:
@@ -139,12 +133,12 @@ class Lowering:
             case P.Scatter(selection, adds):
                 return self._as_concat(node, selection) or self._scatter(node, selection, adds)
             case P.Concat(n):
-                return self._concat([self._current(part) for part in node.inputs], n)
+                return concatenated(self.builder, [self._current(part) for part in node.inputs], n)
             case P.Iota():
                 length = [self._extent(first)]
                 return Tensor(tuple(length), axes(length)[0])
             case P.Reshape():
-                return self._reshape(self._current(first), tuple(map(self._extent, rest)))
+                return reshaped(self.builder, self._current(first), tuple(map(self._extent, rest)))
             case P.Broadcast():
                 return self._broadcast(first, tuple(map(self._extent, rest)))
         x = self._current(first)
@@ -175,7 +169,7 @@ class Lowering:
 
     def _map(self, node: Variable, op: P.Map) -> Tensor:
         shapes = [self._current(x).shape for x in node.inputs]
-        shape = tuple(next((n for n in lengths if n is not E.ONE), E.ONE) for lengths in zip(*shapes))
+        shape = _common_shape(shapes)
         stretched = [any(a is E.ONE and b is not E.ONE for a, b in zip(own, shape)) for own in shapes]
         args = [(self._repeated(x) if many else self._current(x)).value for x, many in zip(node.inputs, stretched)]
         scalar = op.scalar
@@ -215,27 +209,6 @@ class Lowering:
         terms = Tensor(both, E.cast(x.at(index), "float64"))
         return self._reduced(node, "reduce", shape, terms, "add", range(node.ndim, len(both)))
 
-    def _reshape(self, x: Tensor, shape: tuple[Expr, ...]) -> Tensor:
-        """Splitting axes is index arithmetic. Merging them takes divisions, unless they lie in order in memory."""
-        if x.value.symbols.isdisjoint(map(axis, range(len(x.shape)))):
-            return Tensor(shape, x.value)
-        index, merged = [E.ZERO] * len(x.shape), []
-        for old, new in _matching_axes(x.shape, shape):
-            place = flat_offset([shape[n] for n in new], [axis(n) for n in new])
-            for n in reversed(old[1:]):
-                outer = E.apply("quot", place, E.maximum(x.shape[n], 1))
-                place, index[n] = outer, place - outer * E.grouped(x.shape[n])
-            for n in old[:1]:
-                index[n] = place
-            merged += old * (len(old) > 1)
-        value = x.at(index)
-        if merged:
-            divisions = {e for e in E.walk(index) if e.op == "quot"}
-            value = E.rewrite(value, lambda e: _flat_if_simpler(e, divisions) if e.op == "load" else e)
-            if not divisions.isdisjoint(E.walk([value])) and not self.builder.may_divide(x, merged):
-                value = self.builder.in_memory(x)[flat_offset(shape, axes(shape))]
-        return Tensor(shape, value)
-
     def _contract(self, node: Variable, op: P.Contract) -> Tensor:
         sides = list(zip(node.inputs, (op.left, op.right)))
         lengths = {name: n for x, names in reversed(sides) for name, n in zip(names, self._current(x).shape)}
@@ -261,16 +234,16 @@ class Lowering:
         self, x_shape: Sequence[Expr], selection: P.Selection, parameters: Sequence[Variable]
     ) -> tuple[tuple[Expr, ...], list[Expr]]:
         """The shape of a selection, and where each of its elements lies in the indexed tensor."""
-        parts = [part for part in selection.split(parameters) if part[1] != "array"]
-        sliced = [self._extent(own[2]) if own else x_shape[n] for n, _, own in parts]
+        parts = selection.slices(parameters)
+        sliced = [self._extent(own[2]) if own else x_shape[n] for n, own in parts.items()]
         arrays = {n: self._current(array) for n, array in selection.arrays(parameters).items()}
-        shapes = zip(*(array.shape for array in arrays.values()))
-        indexed = [next((n for n in lengths if n is not E.ONE), E.ONE) for lengths in shapes]
+        indexed = _common_shape([array.shape for array in arrays.values()])
         shape = tuple(selection.arrange(sliced, indexed))
         position = list(axes(shape))
         among_arrays = [position.pop(selection.position) for _ in indexed]
         index = {
-            n: self._extent(own[0]) + self._extent(own[1]) * i if own else i for (n, _, own), i in zip(parts, position)
+            n: self._extent(own[0]) + self._extent(own[1]) * i if own else i
+            for (n, own), i in zip(parts.items(), position)
         }
         for n, array in arrays.items():
             i, length = array.at(among_arrays), x_shape[n]
@@ -304,71 +277,26 @@ class Lowering:
         ):
             return None
         joined, parts = (cut[0], {}) if E.static(x.value) == 0 else self._slices.get(base, (-1, {}))
-        if joined != cut[0] or start in parts or len(parts) > _LONGEST_INLINED_CONCAT:
+        if joined != cut[0] or start in parts or len(parts) > LONGEST_INLINED_CONCAT:
             return None
         parts = parts | {start: replace(self._current(values), shape=shape)}
         self._slices[node], in_order, end = (joined, parts), list[Tensor](), E.ZERO
         while end in parts and len(in_order) < len(parts) and parts[end].shape[joined] is not E.ZERO:
             in_order.append(parts[end])
             end = end + parts[end].shape[joined]
-        return self._concat(in_order, joined) if len(in_order) == len(parts) and end is x.shape[joined] else None
-
-    def _padded(self, x: Tensor, values: Tensor, index: Sequence[Expr], adds: bool) -> Tensor | None:
-        """Values put at even steps into a constant. A comparison tells each element whether it has one."""
-        place, hit = list(axes(x.shape)), E.TRUE
-        moved = [n for n, i in enumerate(index) if i is not place[n] or values.shape[n] is not x.shape[n]]
-        if not self.builder.may_divide(values, moved) or E.estimate(x.size) > _MOST_PADDING * E.estimate(values.size):
-            return None
-        for n in moved:
-            start = E.substitute(index[n], {axis(n): E.ZERO})
-            step = E.substitute(index[n], {axis(n): E.ONE}) - start if axis(n) in index[n].symbols else E.ONE
-            if not (E.at_most(E.ONE, step) and E.at_most(E.ONE, values.shape[n]) and start.is_size):
-                return None
-            nearest = E.minimum(E.maximum(place[n] - start, 0) // step, values.shape[n] - 1)
-            place[n], hit = nearest, hit & E.apply("eq", start + nearest * step, place[n])
-        value = values.at(place)
-        return Tensor(x.shape, E.select(hit, x.value + value if adds else value, x.value))
+        return (
+            concatenated(self.builder, in_order, joined)
+            if len(in_order) == len(parts) and end is x.shape[joined]
+            else None
+        )
 
     def _scatter(self, node: Variable, selection: P.Selection, adds: bool) -> Tensor:
         x, values = map(self._current, node.inputs[:2])
         shape, index = self._select(x.shape, selection, node.inputs[2:])
-        own = [i for i in axes(shape) if i is not E.ZERO]
-        if x.value.op == "const" and all(
-            i in index and x.shape[index.index(i)] is shape[axes(shape).index(i)] for i in own
-        ):
-            # Each value has rows to itself, as with one label for each example: a comparison finds its place.
-            back = {i: axis(index.index(i)) for i in own}
-            hit = E.TRUE
-            for i, wanted in zip(axes(x.shape), index):
-                hit = hit & E.apply("eq", i, E.substitute(wanted, back))
-            value = E.substitute(values.value, back)
-            return Tensor(x.shape, E.select(hit, x.value + value if adds else value, x.value))
+        if x.value.op == "const" and (found := put_in_own_rows(x, values.value, shape, index, adds)):
+            return found
         values = replace(values, shape=shape)
-        if x.value.op == "const" and "array" not in selection.axes and (padded := self._padded(x, values, index, adds)):
-            return padded
-        turned = next(
-            (n for n, i in enumerate(index) if values.turned_axis is not None and i is axis(values.turned_axis)), None
-        )
-        turned = turned if x.value.op == "const" else x.turned_axis
-        base = self.builder.in_memory(x) if turned is None else self.builder.copy(x, turned)
-        if any(load.param is base for load in loads([values.value])):
-            values = Tensor(shape, whole(self.builder.copy(values)))  # or the base could not be overwritten
-        out = self.builder.temporary(base.dtype, x.shape, turned)
-        values = replace(values, source=self._source(node))
-        return self.builder.add("write", out[index], values, combine="add" if adds else None, base=base)
-
-    def _concat(self, parts: Sequence[Tensor], joined: int) -> Tensor:
-        starts = [E.ZERO]
-        for part in parts:
-            starts.append(starts[-1] + part.shape[joined])
-        shape = (*parts[0].shape[:joined], starts[-1], *parts[0].shape[joined + 1 :])
-        if len(parts) == 1 or (len(parts) <= _LONGEST_INLINED_CONCAT and all(part.size is E.ONE for part in parts)):
-            value = parts[-1].value
-            for part, start in zip(parts[:-1], starts):
-                value = E.select(E.apply("eq", axis(joined), start), part.value, value)
-            return Tensor(shape, value)
-        out = self.builder.temporary(parts[0].value.dtype, shape, parts[0].turned_axis)
-        for part, start in zip(parts, starts):
-            index = [i + start if n == joined else i for n, i in enumerate(axes(part.shape))]
-            self.builder.add("map", out[index], part, is_piece=True)
-        return Tensor(shape, whole(out))
+        is_padding = x.value.op == "const" and "array" not in selection.axes
+        if is_padding and (found := put_at_even_steps(self.builder, x, values, index, adds)):
+            return found
+        return put_by_writing(self.builder, x, values, index, adds, self._source(node))
