@@ -133,3 +133,5 @@ INLINE: dict[str, Callable[..., Expr]] = base.INLINE | {
     function.__name__: function
     for function in (exp2, log2, log10, sinh, cosh, tan, atan, atan2, asin, acos, asinh, acosh, atanh)
 }
+# A first operand of zero, which is what idle lanes hold, would send these to libm.
+SLOW_AT_ZERO = frozenset({"log", "log2", "log10", "acosh", "pow", "atan2"})

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from codegen import expr as E
-from codegen.cpu.derived_math import INLINE
+from codegen.cpu.derived_math import INLINE, SLOW_AT_ZERO
 from codegen.cpu.intrinsics import MIX, instruction, intrinsic, transposition
 from codegen.cpu.target import Cpu
 from codegen.expr import Expr
@@ -332,14 +332,7 @@ class VectorPrinter(Printer):
             return self.lane_by_lane(self.zeros(dtype), args, lambda lane: self.scalar_text(expr, lane))
         common = max((arg.dtype for arg in args if arg.width > 1), key=E.itemsize)
         vectors = [self.vector(arg, common) for arg in args]
-        if self.active and op in (
-            "log",
-            "log2",
-            "log10",
-            "acosh",
-            "pow",
-            "atan2",
-        ):  # the zeros in idle lanes would send these to libm
+        if self.active and op in SLOW_AT_ZERO:
             vectors[0] = self.blend(self.in_use(dtype), vectors[0], self.vector(Value(("1",), dtype), dtype))
         width, rows = vectors[0].width, list(zip(*(vector.parts for vector in vectors)))
         dtype = _signed(common) if dtype == "bool" else dtype

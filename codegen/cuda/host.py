@@ -16,15 +16,11 @@ import numpy as np
 from codegen import expr as E
 from codegen.cuda.device import DeviceError
 from codegen.expr import Expr
-from codegen.printer import indented
+from codegen.printer import INFIX, indented
 
 _MOST_LEVELS = 20  # Python compiles no more loops in one another
 _FORMS = {
-    **{
-        op: f"{{0}} {sign} {{1}}"
-        for op, sign in {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}.items()
-    },
-    **{op: f"{{0}} {sign} {{1}}" for op, sign in {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}.items()},
+    **{op: f"{{0}} {INFIX[op]} {{1}}" for op in ("add", "sub", "mul", "and", "or", "xor", *E.COMPARISONS)},
     **dict.fromkeys(("quot", "floordiv"), "{0} // {1} if {1} else 0"),
     "mod": "{0} % {1} if {1} else 0",
     **dict.fromkeys(("opaque", "group"), "{0}"),

@@ -81,9 +81,8 @@ class CudaPrinter(Printer):
     def operator_text(self, expr: Expr, args: Sequence[str]) -> str | None:
         if expr.op not in ("add", "sub", "mul", "neg", "poly") or E.is_float(expr.dtype) or expr.is_small:
             return super().operator_text(expr, args)
-        unsigned = (
-            "u64" if E.itemsize(expr.dtype) == 8 else "u32"
-        )  # signed overflow is undefined, and there is no -fwrapv
+        # Signed overflow is undefined, and there is no -fwrapv.
+        unsigned = "u64" if E.itemsize(expr.dtype) == 8 else "u32"
         return f"({ctype(expr.dtype)})({super().operator_text(expr, [f'({unsigned}){arg}' for arg in args])})"
 
     def scalar_text(self, expr: Expr, args: Sequence[str]) -> str:
