@@ -149,6 +149,11 @@ class Selection:
     axes: tuple[Literal["whole", "range", "array"], ...]
     position: int = 0
 
+    @staticmethod
+    def along(axis: int, ndim: int, kind: Literal["range", "array"] = "range") -> Selection:
+        """Takes all the other axes whole."""
+        return Selection(tuple(kind if n == axis else "whole" for n in range(ndim)), axis if kind == "array" else 0)
+
     def split(self, parameters: Sequence[Part]) -> Iterator[tuple[int, str, Sequence[Part]]]:
         """Each axis, with its kind and its share of the parameters."""
         start = 0

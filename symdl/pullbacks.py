@@ -109,7 +109,7 @@ def pullback(node: Variable, g: Variable) -> Sequence[Variable]:
         case P.Window(axis):
             windows, step, size, dilation = rest
             places = P.Iota()(windows)[:, None] * step + P.Iota()(size) * dilation
-            selection = P.Selection(tuple("array" if n == axis else "whole" for n in range(x.ndim)), axis)
+            selection = P.Selection.along(axis, x.ndim, "array")
             side_by_side = T.dimshuffle(g, [*range(axis + 1), x.ndim, *range(axis + 1, x.ndim)])
             return [P.Scatter(selection, adds=True)(T.zeros_like(x), side_by_side, places)]
         case P.Correlate():
@@ -118,7 +118,7 @@ def pullback(node: Variable, g: Variable) -> Sequence[Variable]:
                 filters_gradient(node.op, x, g, extents(rest[0])[3:]),
             ]
         case P.Concat(axis):
-            selection = P.Selection(tuple("range" if n == axis else "whole" for n in range(x.ndim)))
+            selection = P.Selection.along(axis, x.ndim)
             start, parts = index_constant(0), []
             for part in node.inputs:
                 parts.append(P.Gather(selection)(g, start, index_constant(1), extent(part, axis)))

@@ -27,10 +27,6 @@ def _carries_with_gradient(op: P.Loop, reached: set[int], outputs: Sequence[Vari
     return [n for n, x in enumerate(old) if is_float(x) and (n in reached or x in seen)]
 
 
-def _some_rows(x: Variable) -> P.Selection:
-    return P.Selection(("range", *["whole"] * (x.ndim - 1)))  # type: ignore[arg-type]
-
-
 def loop_pullback(
     node: Variable, op: P.Loop, gradients: Sequence[Variable | None], wanted: Sequence[bool]
 ) -> list[Variable | None]:
@@ -44,7 +40,7 @@ def loop_pullback(
     since = now()
 
     def backwards(sequence: Variable) -> Variable:
-        return P.Gather(_some_rows(sequence))(sequence, trips - 1, index_constant(-1), count)
+        return P.Gather(P.Selection.along(0, sequence.ndim))(sequence, trips - 1, index_constant(-1), count)
 
     def row_for(sequence: Variable) -> Variable:
         reverse_rows[row := row_of(sequence)] = backwards(sequence)
@@ -81,6 +77,8 @@ def loop_pullback(
         x = sequences[rows.index(row)]
         is_whole = op.truncate < 0 and not op.stops
         answer[row] = (
-            backwards(g) if is_whole else P.Scatter(_some_rows(x), False)(T.zeros_like(x), g, *backwards(x).inputs[1:])
+            backwards(g)
+            if is_whole
+            else P.Scatter(P.Selection.along(0, x.ndim), False)(T.zeros_like(x), g, *backwards(x).inputs[1:])
         )
     return [answer.get(parameter) for parameter in op.body.parameters]

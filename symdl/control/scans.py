@@ -92,8 +92,7 @@ def _sequence_rows(sequences: Any, n_steps: Any, backwards: bool) -> tuple[Varia
         for tap in taps:
             start = index_constant(tap - min(*taps, 0))
             first, step = (start + length - 1, -1) if backwards else (start, 1)
-            whole: Any = ["whole"] * (x.ndim - 1)
-            rows[row_of(x)] = Gather(Selection(("range", *whole)))(x, first, index_constant(step), count)
+            rows[row_of(x)] = Gather(Selection.along(0, x.ndim))(x, first, index_constant(step), count)
     return count, rows
 
 
