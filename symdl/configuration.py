@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import configparser
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from codegen.cache import Cache
 from symdl.errors import nearest
+from symdl.flag_sources import given_flags
 
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
@@ -144,7 +142,7 @@ class Config:
         vars(self).update({name: _INERT_DEFAULTS.get(name, False) for name in _INERT_FLAGS})
         vars(self).update({name: _Section() for name in _INERT_SECTIONS})
         vars(self).update({name: default for name, (default, _) in _SETTINGS.items()})
-        for source, name, value in _given(environment):
+        for source, name, value in given_flags(environment):
             try:
                 if swallowed := _SWALLOWED.search(value):
                     advice = "part flags with commas outside any quotes, or with new lines in a file"
@@ -187,54 +185,6 @@ class Config:
 
     def __repr__(self) -> str:
         return "\n".join(f"{name} = {getattr(self, name)}" for name in _SETTINGS)
-
-
-def _filled_in(value: str, environment: Mapping[str, str]) -> str:
-    """With Theano's placeholders replaced. Any other percent sign is plain text."""
-    known = {"USER": os.path.basename(os.path.expanduser("~")), **environment, "PID": str(os.getpid())}
-    return re.sub(r"%\((USER|LSCRATCH|TMPDIR|TEMP|TMP|PID)\)s", lambda found: known.get(found[1], ""), value)
-
-
-def _read_file(path: Path) -> Iterator[tuple[str, str]]:
-    parser = configparser.ConfigParser(
-        interpolation=None, strict=False, inline_comment_prefixes=("#", ";"), default_section=""
-    )
-    try:
-        # Lines lose their indentation, which INI would take for the continuation of a value.
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-        parser.read_file(["[global]", *lines], source=str(path))
-    except UnicodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except configparser.ParsingError as error:
-        number, text = error.errors[0]
-        raise ValueError(f"{path}, line {number - 1}: expected 'name = value' or '[section]', not {text}") from None
-    for section in parser.sections():
-        prefix = "" if section.strip().lower() in ("global", "default") else section.strip() + "."
-        yield from ((prefix + name, value.strip("'\"")) for name, value in parser.items(section))
-
-
-def _read_flags(source: str, text: str) -> Iterator[tuple[str, str]]:
-    words = shlex.shlex(text, posix=True)
-    words.whitespace, words.whitespace_split, words.commenters, words.escape = ",", True, "", ""
-    try:
-        items = [item for item in words if item.strip()]
-    except ValueError as error:
-        raise ValueError(f"{source}: {str(error).lower()} in {text!r}") from None
-    for item in items:
-        name, equals, value = item.partition("=")
-        if not equals:
-            raise ValueError(f"{source}: expected name=value, not {item.strip()!r}")
-        yield name.strip(), value.strip()
-
-
-def _given(environment: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
-    """Each setting with its source. Later ones win."""
-    for file in environment.get("THEANORC", os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"])).split(os.pathsep):
-        path = Path(os.path.expanduser(file))
-        if path.is_file():
-            yield from ((str(path), name, _filled_in(value, environment)) for name, value in _read_file(path))
-    for source in ("THEANO_FLAGS", "SYMDL_FLAGS"):
-        yield from ((source, *setting) for setting in _read_flags(source, environment.get(source, "")))
 
 
 try:
