@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from symdl import nn as nn
     from symdl import sparse as sparse
     from symdl.inspecting.explorer import explain as explain
-    from symdl.inspecting.sympy_bridge import from_sympy as from_sympy
-    from symdl.inspecting.sympy_bridge import to_sympy as to_sympy
+    from symdl.inspecting.sympy_export import to_sympy as to_sympy
+    from symdl.inspecting.sympy_import import from_sympy as from_sympy
 
 __version__ = "0.1.0"
 
@@ -76,8 +76,8 @@ __all__ = [
 _INSPECTING = {
     "ProfileStats": "profiling",
     "explain": "explorer",
-    "from_sympy": "sympy_bridge",
-    "to_sympy": "sympy_bridge",
+    "from_sympy": "sympy_import",
+    "to_sympy": "sympy_export",
 }
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import symdl
 import symdl.tensor as T
-from symdl.inspecting.sympy_bridge import _SAME, _SPELLED_OUT
+from symdl.inspecting.sympy_names import SAME, SPELLED_OUT
 from symdl.tensor.scalar_op import BY_NAME
 
 rng = np.random.default_rng(0)
@@ -64,7 +64,7 @@ def test_a_symbolic_dimension_is_its_matrix_s():
     assert symdl.from_sympy(sp.Identity(n), alone := {}).eval({alone[n]: 5}).shape == (5, 5)
 
 
-@pytest.mark.parametrize("name", sorted((_SAME | _SPELLED_OUT).keys() & BY_NAME.keys() - {"restore_digits"}))
+@pytest.mark.parametrize("name", sorted((SAME | SPELLED_OUT).keys() & BY_NAME.keys() - {"restore_digits"}))
 def test_each_scalar_operation_goes_to_sympy_and_back(name):
     op, symbols = BY_NAME[name], {}
     inputs, values = [T.dscalar("x") for _ in range(op.arity)], [1.3 if name == "arccosh" else 0.3, 0.8, 1.1]
