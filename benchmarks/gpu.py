@@ -23,7 +23,7 @@ ROOT = Path(__file__).parent.parent
 TESTS = [
     "gpu",
     "test_operations.py",
-    "test_random_graphs.py",
+    "test_fuzzer.py",
     "test_loop_motion.py",
     "test_convolution.py",
     "test_examples.py",

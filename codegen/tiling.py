@@ -35,7 +35,7 @@ def combiner(stage: Stage) -> str:
 
 def summed_loops(product: Stage) -> tuple[Stage, tuple[Loop, ...]]:
     """A product, and the loops that it sums over."""
-    product = product.renamed({var: E.symbol("k") for var in product.reduced})
+    product = product.renamed({var: E.symbol("k") for var in product.domain if var in product.reduced})
     order = memory_order(product, [var for var in product.domain if var in product.reduced])
     return next(leaves(flattened(nested({var: product.domain[var] for var in order}, product))))
 

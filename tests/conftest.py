@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -8,6 +9,7 @@ _cache = tempfile.TemporaryDirectory(prefix="symdl-tests-")
 os.environ["THEANORC"] = os.devnull
 os.environ.pop("THEANO_FLAGS", None)
 os.environ["SYMDL_FLAGS"] = f"base_compiledir={_cache.name},{os.environ.get('SYMDL_TEST_FLAGS', '')}"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and tests press Ctrl-C
 
 
 @pytest.fixture

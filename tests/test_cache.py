@@ -16,6 +16,7 @@ import symdl
 import symdl.tensor as T
 from codegen.cache import Cache, digest
 from codegen.cpu.target import supported_instruction_sets
+from symdl.tensor import scalar_op
 
 ROOT = Path(__file__).parent.parent
 SCRIPT = """
@@ -154,3 +155,13 @@ def test_the_size_is_bounded_and_what_is_in_use_stays(tmp_path):
     assert not cache.get("key1")
     assert cache.put("large", bytes(200_000)).binary == bytes(200_000)
     assert cache.get("key0")
+
+
+def test_a_scalar_operation_that_a_user_changes_is_compiled_again(monkeypatch):
+    for table in ("BY_NAME", "BY_UFUNC"):
+        monkeypatch.setattr(scalar_op, table, {})
+    x = T.dscalar()
+    for factor in 2, 3:
+        times = scalar_op.ScalarOp("times", scalar_op.same, lambda v, k=factor: v * k, native=lambda v, k=factor: v * k)
+        assert symdl.function([x], times(x))(1) == factor
+    assert not symdl.function([x], T.tanh(x) + T.psi(x)).computation.has_foreign_code

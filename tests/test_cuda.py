@@ -1,6 +1,7 @@
 """Runs the tests on the simulated GPU, and checks what works, or fails clearly, with no GPU at all."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -24,13 +25,15 @@ needs_simulator = pytest.mark.skipif(what_is_missing() is not None, reason=str(w
         "test_operations.py",
         "test_fuzzer.py test_control.py test_profiling.py test_debug_mode.py",
         "test_convolution.py test_pooling.py test_random_streams.py test_user_ops.py test_fft.py",
-        "test_examples.py test_function.py test_gradient.py test_optimizer.py test_bad_input.py test_types.py",
+        "test_function.py test_gradient.py test_optimizer.py test_bad_input.py test_types.py",
+        "test_examples.py -k 'not generalises'",  # those take minutes there
+        "test_sequence_examples.py -k 'agrees and not attention and not ctc'",
     ],
 )
 def test_on_the_simulated_gpu(selection):
     command = [TESTS / "cudasim/run", sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
     flags = os.environ | {"SYMDL_TEST_FLAGS": "device=cuda"}
-    done = subprocess.run([*command, *selection.split()], cwd=TESTS, env=flags, capture_output=True, text=True)
+    done = subprocess.run([*command, *shlex.split(selection)], cwd=TESTS, env=flags, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
     assert "skipped" not in done.stdout.splitlines()[-1]
 

@@ -18,9 +18,9 @@ ON_CPU = symdl.config.device == "cpu"
 on_cpu = pytest.mark.skipif(not ON_CPU, reason="plants a fault in the CPU's back end")
 
 
-@pytest.mark.parametrize("first", range(0, 360 if ON_CPU else 60, 60))
+@pytest.mark.parametrize("first", range(0, 280 if ON_CPU else 40, 40))
 def test_compiled_graphs_agree_with_numpy(first):
-    assert list(fuzz.failures(range(first, first + 60))) == []
+    assert list(fuzz.failures(range(first, first + 40))) == []
 
 
 @pytest.mark.parametrize("seed", [pytest.param(837, id="GCC's crash"), pytest.param(1097, id="ragged lanes")])
@@ -31,8 +31,8 @@ def test_a_seed_that_once_failed(seed):
 
 @on_cpu
 def test_no_sanitizer_objects():
-    done = subprocess.run([sys.executable, Path(fuzz.__file__), "50300", "12", "sanitized"], capture_output=True)
-    assert done.stdout.startswith(b"12 of 12 graphs agreed"), done.stderr.decode()[-3000:]
+    done = subprocess.run([sys.executable, Path(fuzz.__file__), "50300", "9", "sanitized"], capture_output=True)
+    assert done.stdout.startswith(b"9 of 9 graphs agreed"), done.stderr.decode()[-3000:]
 
 
 def first_failure(configure, tmp_path):

@@ -97,9 +97,9 @@ class CompiledFunction(Function):
                 )
 
     def _entry(self, variant: Variant, args: Sequence[Any], stopwatch: Stopwatch) -> tuple[Entry, Generated | None]:
-        """Only its source tells what users' rules have made of a graph, and an instrument needs the program anyway."""
+        """Only its source tells what users' code has made of a graph, and an instrument needs the program anyway."""
         make = partial(self._generate, variant, args, self._target, self._instrument, stopwatch)
-        generated = make() if self._instrument or self.computation.optimizer.has_custom_rules else None
+        generated = make() if self._instrument or self.computation.has_foreign_code else None
         content = generated.routine.source if generated else self.computation.fingerprint
         key = digest(*map(source_digest, _PACKAGES), repr((self._toolchain(), variant)), content)
         if (entry := self._cache.get(key)) is None:

@@ -11,7 +11,7 @@ from codegen.cache import digest
 from symdl.checks import Check, collect_checks
 from symdl.compile.modes import Mode
 from symdl.graph import Constant, Variable, toposort
-from symdl.primitives import Callback, Loop
+from symdl.primitives import Callback, Loop, Map
 from symdl.rewrite import spell_out
 from symdl.rewrite.optimizer import Optimized, Optimizer
 from symdl.shapes import needing_no_tensor
@@ -119,6 +119,12 @@ class Computation:
         """Each with a node that uses it."""
         brought_in = [*self.optimized.conditions, *self.optimized.roots] if self.optimizer.has_custom_rules else []
         return {node.op: node for node in (*numbered(brought_in), *self.nodes) if isinstance(node.op, Callback)}
+
+    @cached_property
+    def has_foreign_code(self) -> bool:
+        """Whether rules or scalar operations of a user's have a say in its code, which no fingerprint shows."""
+        scalars = (node.op.scalar for node in self.nodes if isinstance(node.op, Map))
+        return self.optimizer.has_custom_rules or not all(scalar.is_builtin for scalar in scalars)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,10 @@ class Demand:
     guards_memory: bool = False  # whether the result is an extent
 
 
+def _is_made_by_symdl() -> bool:
+    return sys._getframe(2).f_globals.get("__name__", "").startswith("symdl.")  # the caller of __init__
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ScalarOp:
     """One row of the table of elementwise functions.
@@ -72,6 +77,7 @@ class ScalarOp:
     tests: bool = False  # whether the result is one
     commutes: bool = False
     demand: Demand | None = None
+    is_builtin: bool = field(default_factory=_is_made_by_symdl, init=False)
 
     def __post_init__(self) -> None:
         BY_NAME.setdefault(self.name, self)
