@@ -162,6 +162,35 @@ def test_a_failed_or_an_interleaved_pickler_loses_nothing():
     assert [f(), f()] == [2, 4]
 
 
+class Doubling(symdl.Op):
+    itypes = otypes = (T.dscalar,)
+
+    def perform(self, node, inputs, output_storage):
+        output_storage[0][0] = 2 * inputs[0]
+
+
+class CopyingDoubling(Doubling):
+    def __getstate__(self):
+        return copy.deepcopy(vars(self))
+
+
+@pytest.mark.parametrize("kind", [Doubling, CopyingDoubling])
+def test_an_operation_that_refers_to_its_own_result_or_copies_variables_loses_no_default_update(kind):
+    w, op = symdl.shared(1.0), kind()
+    w.default_update, y = w + 1, op(w) + 1
+    op.kept = y if kind is Doubling else symdl.shared(0)
+    f = symdl.function([], pickle.loads(pickle.dumps(y)), mode="FAST_COMPILE")
+    assert [f(), f()] == [3, 5]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda things: pickle.loads(pickle.dumps(things))])
+def test_what_users_attach_stays_shared_and_may_be_cyclic(duplicate):
+    a, b, notes = symdl.shared(1.0), T.dscalar(), {}
+    a.tag.notes = b.notes = notes["all"] = notes
+    a, b, notes = duplicate([a, b, notes])
+    assert a.tag.notes is b.notes is notes is notes["all"]
+
+
 def test_a_loaded_loop_explains_its_errors_and_a_function_loads_without_its_gpu():
     rows, start = T.dmatrix("rows"), T.dvector("start")
     f = symdl.function([rows, start], symdl.scan(T.add, rows, start)[0], device="cuda7")

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
+from operator import is_
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -37,14 +38,15 @@ class _Progress(threading.local):
         self.written: set[int] = set()
         # Those still to come in some variable's list, which lives as long as the pickler that is writing it.
         self.listed: weakref.WeakValueDictionary[int, _Ancestors] = weakref.WeakValueDictionary()
-        self.lists: dict[int, list[Variable]] = {}
+        # Of those being written. A cycle comes to one again, and pickle then takes only that second writing's state.
+        self.charges: weakref.WeakValueDictionary[int, _Ancestors] = weakref.WeakValueDictionary()
         self.records: weakref.WeakValueDictionary[Hashable, _Record] = weakref.WeakValueDictionary()
 
     def __contains__(self, x: object) -> bool:
         return id(x) in self.written
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.written, self.lists = set(), {}
+        self.written = set()
         self.listed.clear()
         return int, (VERSION,)
 
@@ -63,11 +65,11 @@ class _Ancestors:
 class _Later:
     """A list that is worked out only when the pickler comes to it."""
 
-    def __init__(self, make: Callable[[Variable], list[Any]], x: Variable) -> None:
-        self.make, self.x = make, x
+    def __init__(self, make: Callable[..., list[Any]], *arguments: Any) -> None:
+        self.make, self.arguments = make, arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return list, (self.make(self.x),)
+        return list, (self.make(*self.arguments),)
 
 
 class _Record:
@@ -85,13 +87,21 @@ class _Unchanging(_Record):
         return self.original
 
 
-def encoded(value: Any) -> Any:
+def _encoded_items(container: Any, within: tuple[int, ...]) -> Any:
+    """The very container if it needs no record, since others may refer to it too, and so may its own items."""
+    if id(container) in within:
+        return container
+    kind, within = type(container), (*within, id(container))
+    given = container.values() if kind is dict else container
+    items = [encoded(item, within) for item in given]
+    return container if all(map(is_, items, given)) else kind(zip(container, items) if kind is dict else items)
+
+
+def encoded(value: Any, within: tuple[int, ...] = ()) -> Any:
     """`value`, with a record in place of each thing of symdl's that does not see to its own pickling."""
     kind = type(value)
-    if kind in (tuple, list):
-        return kind(map(encoded, value))
-    if kind is dict:
-        return {key: encoded(item) for key, item in value.items()}
+    if kind in (tuple, list, dict):
+        return _encoded_items(value, within)
     is_code = kind in (partial, MethodType) or (kind in (FunctionType, type) and kind_of(value))
     if not is_code and (isinstance(value, Storable) or not kind.__module__.startswith("symdl.")):
         return value
@@ -102,10 +112,11 @@ def encoded(value: Any) -> Any:
     return record
 
 
-def _described(x: Variable) -> list[Any]:
+def _described(x: Variable, charges: _Ancestors) -> list[Any]:
+    """Unless `x` is in another's list, it takes charge of its own attributes and of its ancestors'."""
     earlier = _Ancestors(ancestors) if (ancestors := toposort(x.inputs, _PROGRESS)) else None
     if _PROGRESS.listed.pop(id(x), None) is None:
-        _PROGRESS.lists[id(x)] = ancestors
+        charges.variables += [*ancestors, x]
         _PROGRESS.listed.update(dict.fromkeys(map(id, ancestors), earlier))  # type: ignore[arg-type]
     is_plain = type(x.type) is TensorType and x.type.name is None
     kind = (x.dtype, x.broadcastable) if is_plain else x.type
@@ -113,11 +124,12 @@ def _described(x: Variable) -> list[Any]:
     return [earlier, *encoded([type(x), kind, x.op, x.name, tuple(x.origin), x.literals, held]), x.inputs]
 
 
-def _attributes(x: Variable) -> list[Any]:
+def _attributes(x: Variable, charges: _Ancestors) -> list[Any]:
     """What users have attached may refer to anything, so it follows the whole list that a variable is in."""
     _PROGRESS.written.add(id(x))
+    _PROGRESS.charges.pop(id(x), None)
     found = []
-    for y in [*_PROGRESS.lists.pop(id(x)), x] if id(x) in _PROGRESS.lists else ():
+    for y in charges.variables:
         own = {name: value for name, value in y.__getstate__().items() if name not in _DESCRIBED}
         if (notes := vars(y.tag) if "tag" in vars(y) else {}) or own:
             found.append((y, encoded(own), encoded(notes)))
@@ -159,7 +171,8 @@ def _fields(value: Any) -> tuple[Any, ...] | None:
 def reduced(value: Any) -> Any:
     """As from `__reduce__`, or None for what has no kind."""
     if isinstance(value, Variable):
-        return restore, (_PROGRESS, "node", _Later(_described, value)), _Later(_attributes, value)
+        charges = _PROGRESS.charges.setdefault(id(value), _Ancestors([]))
+        return restore, (_PROGRESS, "node", _Later(_described, value, charges)), _Later(_attributes, value, charges)
     if isinstance(value, Tag):
         return getattr, (value._variable, "tag")
     if (fields := _fields(value)) is not None:
