@@ -17,7 +17,7 @@ import numpy as np
 from symdl.device_arrays import device_of, is_device_array, take_device_array
 from symdl.errors import brief, refusal
 from symdl.graph import Variable
-from symdl.locks import new_lock
+from symdl.locks import acquire_all, new_lock, release_all
 from symdl.storage import Storable
 from symdl.types import TensorType
 
@@ -91,8 +91,8 @@ def holding(cells: Iterable[Cell]) -> Iterator[None]:
     with ExitStack() as stack:
         HOLDERS.append(None)
         stack.callback(HOLDERS.pop)
-        for cell in in_lock_order(cells):
-            stack.enter_context(cell.lock)
+        acquire_all(locks := [cell.lock for cell in in_lock_order(cells)])
+        stack.callback(release_all, locks)
         yield
 
 

@@ -79,6 +79,28 @@ def test_a_fork_while_other_threads_call_and_compile():
     assert [task.result() for task in busy] == [None, None]
 
 
+@pytest.mark.parametrize("rival", ["fork", "FAST_COMPILE"])
+def test_a_callback_reads_a_shared_variable_that_a_waiting_thread_also_wants(rival):
+    read, held = sorted([symdl.shared(1.0), symdl.shared(1.0)], key=lambda w: id(w.cell))
+    inside, totals = threading.Event(), []
+
+    @symdl.as_op(T.dscalar, T.dscalar)
+    def nosy(value):
+        inside.set(), time.sleep(0.05)
+        if not read.cell.lock.acquire(timeout=20):  # so that a deadlock fails the test, and ends
+            return 0.0
+        read.cell.lock.release()
+        return value + read.get_value()
+
+    f = symdl.function([], nosy(held))
+    compete = symdl.function([], held + read, mode=None if rival == "fork" else rival)
+    compete()
+    (thread := threading.Thread(target=lambda: totals.append(f()))).start(), inside.wait(60)
+    if rival == "fork":
+        (child := multiprocessing.get_context("fork").Process(target=int)).start(), child.join()
+    assert (compete(), thread.join(), totals) == (2, None, [2])
+
+
 def interrupt_after(seconds):
     threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
 
