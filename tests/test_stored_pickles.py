@@ -130,6 +130,10 @@ def test_a_pickle_names_nothing_inside_symdl_and_holds_no_code():
 def test_a_newer_format_is_refused():
     with pytest.raises(pickle.UnpicklingError, match="a newer symdl wrote this, in format 3"):
         symdl.storage.restore(3, "node")
+    with pytest.raises(pickle.UnpicklingError, match="a newer symdl wrote this: it holds a 'wavelet'"):
+        symdl.storage.restore(2, "wavelet")
+    with pytest.raises(pickle.UnpicklingError, match="no scalar operation is named 'mine'; import"):
+        symdl.storage.restore(2, "scalar", "mine")
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda things: pickle.loads(pickle.dumps(things))])
@@ -144,6 +148,35 @@ def test_deep_graphs_and_chains_of_default_updates_need_no_recursion(duplicate):
     assert (middle[-1], last.default_update, middle[0].tag.note) == (y, y, "kept")
     assert symdl.function([x], y, mode="FAST_COMPILE")(0) == last.get_value() == 1000
     assert counters[-1].get_value() == 0
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda things: pickle.loads(pickle.dumps(things))])
+def test_a_long_line_of_shared_variables_that_update_one_another(duplicate):
+    line = [symdl.shared(float(n)) for n in range(500)]
+    for w, following in zip(line, line[1:] + line[:1]):
+        w.default_update = following * 1
+    f = symdl.function([], duplicate(line[0]), mode="FAST_COMPILE")
+    assert [f(), f(), f(), len(f.get_shared())] == [0, 1, 2, 500]
+
+
+def test_a_pickler_writes_a_deep_graph_that_another_has_written_since_its_last_dump():
+    y = x = T.dscalar()
+    for _ in range(1000):
+        y = -y
+    pickler = pickle.Pickler(file := io.BytesIO())
+    pickler.dump(x), pickle.dumps(y), pickler.dump(y), file.seek(0)
+    reader = pickle.Unpickler(file)
+    assert symdl.function([reader.load()], reader.load(), mode="FAST_COMPILE")(3) == 3
+
+
+def test_a_constant_does_not_keep_the_buffer_that_it_was_loaded_from():
+    buffers = []
+    data = pickle.dumps(T.as_tensor_variable(ROWS) + 0, 5, buffer_callback=buffers.append)
+    unaligned = [memoryview(bytearray(b" " + buffer.raw()))[1:] for buffer in buffers]
+    y = pickle.loads(data, buffers=unaligned)
+    for buffer in unaligned:
+        buffer[:] = bytes(len(buffer))
+    np.testing.assert_array_equal(y.eval(), ROWS)
 
 
 def test_a_failed_or_an_interleaved_pickler_loses_nothing():

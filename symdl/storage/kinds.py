@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import pkgutil
 from functools import cache
 from typing import Any
@@ -123,4 +124,6 @@ def kind_of(code: Any) -> str | None:
 
 @cache
 def code_of(kind: str) -> Any:
+    if kind not in _PLACES:
+        raise pickle.UnpicklingError(f"a newer symdl wrote this: it holds a {kind!r}, which this one does not know")
     return pkgutil.resolve_name(f"symdl.{_PLACES[kind]}")

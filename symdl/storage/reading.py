@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -27,7 +28,7 @@ def _node(fields: Sequence[Any]) -> Variable:
     x.type, x.op, x.inputs = TensorType(*type) if isinstance(type, tuple) else type, op, inputs
     x.name, x.origin, x.literals = name, Origin(*origin), literals
     if isinstance(x, Constant):
-        x.data = held
+        x.data = np.require(held, x.dtype, ["C", "A", "O"])  # protocol 5 may give a view of the caller's buffer
         x.data.flags.writeable = False
     elif held is not None:
         x.cell = held
@@ -48,6 +49,8 @@ def scalar_op(name: str) -> ScalarOp:
         import symdl.sparse
         import symdl.tensor.fft
         import symdl.tensor.nlinalg  # noqa: F401
+    if name not in BY_NAME:
+        raise pickle.UnpicklingError(f"no scalar operation is named {name!r}; import the module that defines it first")
     return BY_NAME[name]
 
 

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
+from itertools import chain
 from operator import is_
 from types import FunctionType, MethodType
 from typing import Any
@@ -35,8 +36,9 @@ class _Progress(threading.local):
     """
 
     def __init__(self) -> None:
-        self.written: set[int] = set()
-        # Those still to come in some variable's list, which lives as long as the pickler that is writing it.
+        # The values live as long as the pickler that has met them, so one that has finished leaves nothing here.
+        self.written: weakref.WeakValueDictionary[int, _Ancestors] = weakref.WeakValueDictionary()
+        # Those still to come in some variable's list.
         self.listed: weakref.WeakValueDictionary[int, _Ancestors] = weakref.WeakValueDictionary()
         # Of those being written. A cycle comes to one again, and pickle then takes only that second writing's state.
         self.charges: weakref.WeakValueDictionary[int, _Ancestors] = weakref.WeakValueDictionary()
@@ -46,7 +48,7 @@ class _Progress(threading.local):
         return id(x) in self.written
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.written = set()
+        self.written.clear()
         self.listed.clear()
         return int, (VERSION,)
 
@@ -125,15 +127,22 @@ def _described(x: Variable, charges: _Ancestors) -> list[Any]:
 
 
 def _attributes(x: Variable, charges: _Ancestors) -> list[Any]:
-    """What users have attached may refer to anything, so it follows the whole list that a variable is in."""
-    _PROGRESS.written.add(id(x))
+    """What users have attached may refer to anything, so it follows the whole list that a variable is in.
+
+    Attached variables, such as default updates, may have others attached in turn. They all come first, in one list.
+    """
+    _PROGRESS.written[id(x)] = charges
     _PROGRESS.charges.pop(id(x), None)
+    attached: list[Variable] = []
     found = []
-    for y in charges.variables:
+    for y in chain(charges.variables, attached):
         own = {name: value for name, value in y.__getstate__().items() if name not in _DESCRIBED}
         if (notes := vars(y.tag) if "tag" in vars(y) else {}) or own:
             found.append((y, encoded(own), encoded(notes)))
-    return found
+            for z in toposort([z for z in (*own.values(), *notes.values()) if isinstance(z, Variable)], _PROGRESS):
+                _PROGRESS.written[id(z)] = _PROGRESS.listed[id(z)] = charges
+                attached.append(z)
+    return [*((z, {}, {}) for z in attached), *found]
 
 
 def _fields(value: Any) -> tuple[Any, ...] | None:
