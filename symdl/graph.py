@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import gc
 import itertools
+import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -203,16 +204,31 @@ class Constant(Variable):
         return super().__repr__()
 
 
+_PAUSED: list[bool] = []
+
+
+def _resume_collections() -> None:
+    if _PAUSED:
+        gc.enable()
+        _PAUSED.clear()
+
+
+if hasattr(os, "register_at_fork"):  # the thread that has paused them is not in the child
+    os.register_at_fork(after_in_child=_resume_collections)
+
+
 @contextmanager
 def without_collections() -> Iterator[None]:
     """A pass makes many objects and few cycles. Looking for garbage meanwhile would be a third of its time."""
-    was_on = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
+    _PAUSED.append(True)
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        _resume_collections()
 
 
 def toposort(roots: Iterable[Variable], known: Container[Variable] = ()) -> list[Variable]:

@@ -15,6 +15,7 @@ import pytest
 import symdl
 import symdl.tensor as T
 from codegen.cpu.toolchain import Compiler
+from symdl.graph import without_collections
 from symdl.shared_variables import HOLDERS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -56,6 +57,15 @@ def test_a_child_process_works_after_threads_have_run(method):
     assert (child.exitcode, agreed(updates)) == (0, 1)
 
 
+def test_a_child_collects_garbage_although_another_thread_was_in_a_pass():
+    inside, leave = threading.Event(), threading.Event()
+    (thread := threading.Thread(target=without_collections()(lambda: (inside.set(), leave.wait())))).start()
+    inside.wait()
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not gc.isenabled()))
+    child.start(), leave.set(), child.join(60), thread.join()
+    assert (child.exitcode, gc.isenabled()) == (0, True)
+
+
 def test_a_fork_while_other_threads_call_and_compile():
     f, stop = symdl.function([], updates=(updates := counters())), threading.Event()
 
@@ -79,7 +89,7 @@ def test_a_fork_while_other_threads_call_and_compile():
     assert [task.result() for task in busy] == [None, None]
 
 
-@pytest.mark.parametrize("rival", ["fork", "FAST_COMPILE"])
+@pytest.mark.parametrize("rival", ["fork", "FAST_COMPILE", "FAST_RUN"])
 def test_a_callback_reads_a_shared_variable_that_a_waiting_thread_also_wants(rival):
     read, held = sorted([symdl.shared(1.0), symdl.shared(1.0)], key=lambda w: id(w.cell))
     inside, totals = threading.Event(), []

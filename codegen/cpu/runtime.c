@@ -1,6 +1,6 @@
 /* The callable behind a compiled function. It converts arguments, picks the variant that fits their
    extents, provides results and arenas, and runs the routine. Whatever is unusual goes to methods
-   of the Python subclass: _call_slowly, _convert, _specialize, _invoke and _fail. */
+   of the Python subclass: _call_slowly, _convert, _specialize, _wait_for_cells, _invoke and _fail. */
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <Python.h>
@@ -213,16 +213,20 @@ static PyObject *convert_array(Dispatcher *self, Py_ssize_t position, PyObject *
 
 /* Shared variables */
 
-static int tell(PyObject *cell, const char *method) {
-  PyObject *done = PyObject_CallMethod(cell, method, 0);
+static int tell(PyObject *object, const char *method) {
+  PyObject *done = PyObject_CallMethod(object, method, 0);
   Py_XDECREF(done);
   return done != 0;
+}
+
+static void release_locks(Dispatcher *self, Py_ssize_t held) {
+  while (held) Py_XDECREF(PyObject_CallMethodNoArgs(PyTuple_GET_ITEM(self->locks, --held), release_name));
 }
 
 static void end_turn(Dispatcher *self, Py_ssize_t held) {
   PyObject *type, *error, *traceback;
   PyErr_Fetch(&type, &error, &traceback);
-  while (held) Py_XDECREF(PyObject_CallMethodNoArgs(PyTuple_GET_ITEM(self->locks, --held), release_name));
+  release_locks(self, held);
   PyList_SetSlice(holders, 0, 1, 0);
   PyErr_Restore(type, error, traceback);
 }
@@ -230,9 +234,13 @@ static void end_turn(Dispatcher *self, Py_ssize_t held) {
 static int take_turn(Dispatcher *self) {
   if (PyList_Append(holders, Py_None)) return 0;
   for (Py_ssize_t n = 0; n < PyTuple_GET_SIZE(self->locks); n++) {
-    PyObject *taken = PyObject_CallMethodNoArgs(PyTuple_GET_ITEM(self->locks, n), acquire_name);
+    PyObject *taken = PyObject_CallMethodOneArg(PyTuple_GET_ITEM(self->locks, n), acquire_name, Py_False);
     if (!taken) return end_turn(self, n), 0;
+    int is_busy = taken == Py_False;
     Py_DECREF(taken);
+    if (!is_busy) continue;
+    release_locks(self, n); /* Python knows how to wait without a deadlock */
+    return tell((PyObject *)self, "_wait_for_cells") || (end_turn(self, 0), 0);
   }
   return 1;
 }

@@ -8,7 +8,7 @@ import os
 import sys
 from array import array
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from symdl.compile.routine import Routine
 from symdl.compile.variants import Strides, Variant
 from symdl.configuration import config, configured_cache
 from symdl.errors import brief
+from symdl.locks import acquire_all
 from symdl.shared_variables import HOLDERS, Cell, in_lock_order
 
 _STRICT, _DOWNCAST, _ANY_PYTHON_FLOAT = 1, 2, 4  # as in runtime.c
@@ -53,6 +54,7 @@ class NativeFunction(CompiledFunction):
             rows += [np.dtype(dtype).num, spec.variable.ndim, flags]
         cells = tuple(x.cell for x in self.computation.shared)
         locks = tuple(cell.lock for cell in in_lock_order(cells))
+        self._wait_for_cells = partial(acquire_all, locks)
         self._configure(_table(rows), cells, locks, len(self.computation.outputs), self._single, self._direct)
 
     def _toolchain(self) -> object:
