@@ -15,6 +15,7 @@ import codegen.cache
 import symdl
 import symdl.tensor as T
 from codegen.cache import Cache, digest
+from codegen.cpu import toolchain
 from codegen.cpu.target import supported_instruction_sets
 from symdl.tensor import scalar_op
 
@@ -165,3 +166,9 @@ def test_a_scalar_operation_that_a_user_changes_is_compiled_again(monkeypatch):
         times = scalar_op.ScalarOp("times", scalar_op.same, lambda v, k=factor: v * k, native=lambda v, k=factor: v * k)
         assert symdl.function([x], times(x))(1) == factor
     assert not symdl.function([x], T.tanh(x) + T.psi(x)).computation.has_foreign_code
+
+
+def test_a_compiler_that_builds_for_its_own_processor_is_another_on_another(monkeypatch):
+    here = [toolchain.Compiler(command).identity for command in ("cc", "cc -march=native")]
+    monkeypatch.setattr(toolchain, "processor_features", lambda: {"SSE2": True})
+    assert [toolchain.Compiler(command).identity in here for command in ("cc", "cc -march=native")] == [True, False]

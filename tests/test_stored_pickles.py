@@ -10,6 +10,7 @@ import io
 import pickle
 import pickletools
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -240,3 +241,19 @@ if __name__ == "__main__":
 def test_a_model_may_keep_functions_of_tensors():
     kept = [T.tanh, T.nnet.sigmoid, T.nnet.relu, T.mean, T.max, T.dot, symdl.dot, T.matrix, T.fvector]
     assert pickle.loads(pickle.dumps(kept)) == kept
+
+
+def test_options_and_operations_on_their_own_name_no_class():
+    x = T.dvector("x")
+    things = [
+        symdl.In(x, value=[1]),
+        symdl.Out(x),
+        x.type,
+        T.slinalg.Solve(lower=True),
+        T.slinalg.Cholesky(lower=False),
+    ]
+    things += [T.Assert("why"), symdl.sparse.csr_matrix().type]
+    stream = pickle.dumps(things)
+    assert set(re.findall(rb"symdl\.[a-z_]+", stream)) == {b"symdl.storage"}
+    given, result, *others = pickle.loads(stream)
+    assert (given.value, given.variable is result.variable, others) == ([1], True, things[2:])

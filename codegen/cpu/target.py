@@ -78,9 +78,13 @@ class Cpu:
         return self.isa.vector_bytes // max(itemsize, 4)
 
 
+def processor_features() -> dict[str, bool]:
+    return import_module("numpy._core._multiarray_umath").__cpu_features__  # as numpy.show_runtime() reports
+
+
 def supported_instruction_sets() -> list[str]:
     """Those that this machine runs, best first."""
-    features = import_module("numpy._core._multiarray_umath").__cpu_features__  # as numpy.show_runtime() reports
+    features = processor_features()
     return [name for name, isa in INSTRUCTION_SETS.items() if all(map(features.get, isa.features))]
 
 

@@ -21,6 +21,7 @@ from types import ModuleType
 import numpy as np
 
 from codegen.cache import Cache, digest, source_digest
+from codegen.cpu.target import processor_features
 
 HOST_HEADER = Path(__file__).with_name("host.h")
 
@@ -69,9 +70,8 @@ class Compiler:
             )
         self.command = [program, *words[1:]]
         status = os.stat(program)
-        self.identity = repr(
-            (self.command, status.st_size, status.st_mtime_ns, os.uname().machine, platform.libc_ver())
-        )
+        machine = os.uname().machine, any(word.endswith("=native") for word in words) and processor_features()
+        self.identity = repr((self.command, status.st_size, status.st_mtime_ns, machine, platform.libc_ver()))
 
     @cached_property
     def tuning(self) -> list[str]:

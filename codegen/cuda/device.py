@@ -272,6 +272,13 @@ class DeviceArray:
             self.device.stream.synchronize()
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Loads as a NumPy array, on any machine."""
+        return np.asarray, (self.get(),)
+
+    def __deepcopy__(self, memo: Any) -> DeviceArray:
+        return self.copy()
+
     def copy(self) -> DeviceArray:
         return DeviceArray(self.device, self.shape, self.dtype).set(self)
 

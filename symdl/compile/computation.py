@@ -16,10 +16,11 @@ from symdl.rewrite import spell_out
 from symdl.rewrite.optimizer import Optimized, Optimizer
 from symdl.shapes import needing_no_tensor
 from symdl.shared_variables import SharedVariable
+from symdl.storage import Storable
 
 
 @dataclass(eq=False)
-class In:
+class In(Storable):
     """An input with options: a default `value`, a keyword `name`, or an `update` that it keeps between calls.
 
     `mutable` and `borrow` are permissions that symdl never needs: it does not write to arguments.
@@ -43,7 +44,7 @@ def Param(variable: Variable, default: Any = None, name: str | None = None, **op
 
 
 @dataclass(eq=False)
-class Out:
+class Out(Storable):
     """An output. With `on_device`, a function that runs on a GPU leaves the result there.
 
     `borrow` is a permission that symdl never needs: dead results are recycled anyway.

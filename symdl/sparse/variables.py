@@ -20,6 +20,7 @@ from symdl.errors import brief, refusal
 from symdl.graph import Variable
 from symdl.operators import Operators
 from symdl.shared_variables import SharedVariable, holding
+from symdl.storage import Storable
 from symdl.tensor.layout import extent, extents
 from symdl.types import TensorType, as_numbers, dtype_name
 
@@ -38,7 +39,7 @@ def _scipy_class(format: str) -> Any:
 
 
 @dataclass(frozen=True)
-class SparseType(CompoundType):
+class SparseType(CompoundType, Storable):
     format: str
     dtype: str
     ndim = 2

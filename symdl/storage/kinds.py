@@ -38,6 +38,7 @@ VALUES = {
     "sparse type": "sparse.variables:SparseType",
     "solve": "tensor.slinalg:Solve",
     "cholesky": "tensor.slinalg:Cholesky",
+    "assert": "tensor.guards:Assert",
     "exchange": "distributed.collectives:_Exchange",
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 from symdl.errors import refusal
 from symdl.graph import Variable
 from symdl.primitives import Reshape
+from symdl.storage import Storable
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.elementwise import eq
 from symdl.tensor.external import computed_by
@@ -52,7 +53,7 @@ def _insist(message: str, *conditions: Any) -> int:
 
 
 @dataclass(frozen=True)
-class Assert:
+class Assert(Storable):
     """Gives its first operand. A call fails with `msg` unless the others, which are scalars, are all true."""
 
     msg: str = "an Assert failed"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symdl.graph import Variable
+from symdl.storage import Storable
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import zeros_like
 from symdl.tensor.diagonals import tril, triu
@@ -30,7 +31,7 @@ def _from_scipy(name: str, *arrays: np.ndarray, **options: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Solve:
+class Solve(Storable):
     """Solves A x = b. A triangular `A_structure` reads that triangle alone; the other options change nothing."""
 
     A_structure: str = "general"
@@ -63,7 +64,7 @@ solve_lower_triangular, solve_upper_triangular = Solve("lower_triangular", lower
 
 
 @dataclass(frozen=True)
-class Cholesky:
+class Cholesky(Storable):
     """The triangular factor of a positive definite matrix, of which only that triangle is read."""
 
     lower: bool = True

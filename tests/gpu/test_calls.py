@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import subprocess
 import sys
 import threading
@@ -366,3 +367,9 @@ def test_a_shallow_copy_of_a_result_outlives_later_calls():
     f = symdl.function([x], symdl.Out(x + 1, on_device=True))
     copies = [copy.copy(f(np.full(2, float(n)))) for n in range(5)]
     assert [array.get()[0] for array in copies] == [1, 2, 3, 4, 5]
+
+
+def test_a_result_on_the_device_pickles_and_copies():
+    x = T.dvector()
+    result = symdl.function([x], symdl.Out(2 * x, on_device=True))([1, 2])
+    assert pickle.loads(pickle.dumps(result)).tolist() == copy.deepcopy(result).get().tolist() == [2, 4]
