@@ -73,3 +73,8 @@ def test_first_and_second_derivatives(case):
 def test_a_running_sum_keeps_the_sign_of_zero(length):
     x = T.dvector()
     assert np.signbit(T.cumsum(x).eval({x: np.full(length, -0.0)})).all()
+
+
+def test_an_infinite_factor_that_is_repeated_stays_inside_its_sum(mode):
+    x, signs = T.dscalar(), T.dvector()
+    assert np.isnan(symdl.function([x, signs], T.alloc(x, 2, 3) @ signs)(np.inf, [1, -1, 1])).all()
