@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import starmap
 from typing import TYPE_CHECKING, Any
@@ -63,6 +63,32 @@ class Cell:
         self.array: np.ndarray | None = value.view() if usable else _aligned_copy(value)
         self.lent: np.ndarray | None = value if usable else None
         self.resident: DeviceArray | None = None
+
+    def in_turn(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """As under `holding` this cell alone, but quicker."""
+        HOLDERS.append(None)
+        try:
+            with self.lock:
+                return action(*arguments)
+        finally:
+            HOLDERS.pop()
+
+    def read(self, borrow: bool, stays_on_device: bool) -> Any:
+        if self.resident is not None and not stays_on_device:
+            return self.resident.get()
+        if borrow and self.array is not None and self.lent is None:
+            self.lent = self.array.view()
+        if borrow and self.resident is not None:
+            self.resident.expose()
+        return self.value.copy() if not borrow else self.value if self.lent is None else self.lent
+
+    def write(self, value: Any, borrow: bool) -> None:
+        if not isinstance(value, np.ndarray):
+            self.keep(value.copy())
+        elif self.resident is not None and self.resident.shape == value.shape and not borrow:
+            self.resident.set(np.require(value, requirements="C"))  # at the address that CUDA graphs know
+        else:
+            self.store(value, borrow)
 
     def unshare(self) -> None:
         """Moves to private memory, leaving what was lent as it is."""
@@ -127,31 +153,17 @@ class SharedVariable(Variable):
 
         A value on a GPU comes as a NumPy copy, unless `return_internal_type` asks for a device array.
         """
-        cell = self.cell
-        with holding([cell]):
-            if cell.resident is not None and not return_internal_type:
-                return cell.resident.get()
-            if borrow and cell.array is not None and cell.lent is None:
-                cell.lent = cell.array.view()
-            if borrow and cell.resident is not None:
-                cell.resident.expose()
-            return cell.value.copy() if not borrow else cell.value if cell.lent is None else cell.lent
+        return self.cell.in_turn(self.cell.read, borrow, return_internal_type)
 
     @brief
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Replaces the value, by a host or device array. Its shape may change, but not its rank."""
-        options, cell = (self.strict, self.allow_downcast, f"the value for {self}"), self.cell
+        options = self.strict, self.allow_downcast, f"the value for {self}"
         if is_device_array(new_value):
             value: Any = take_device_array(new_value, device_of(new_value), self.type, *options)
         else:
             value = self.type.filter(new_value, *options)
-        with holding([cell]):
-            if not isinstance(value, np.ndarray):
-                cell.keep(value.copy())
-            elif cell.resident is not None and cell.resident.shape == value.shape and not borrow:
-                cell.resident.set(np.require(value, requirements="C"))  # at the address that CUDA graphs know
-            else:
-                cell.store(value, borrow)
+        self.cell.in_turn(self.cell.write, value, borrow)
 
     def zero(self, borrow: bool = False) -> None:
         self.set_value(np.zeros(self.cell.value.shape, self.dtype))

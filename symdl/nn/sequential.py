@@ -212,8 +212,8 @@ class Sequential(Chain):
         """No loss has yet seen an epoch's last step, so weights that are to replace good ones are looked at."""
         if not math.isfinite(loss):
             return f"the loss is {loss}"
-        spoilt = (p for p in self.parameters if not np.isfinite(p.get_value()).all())
-        return next((f"{p.name} is not finite" for p in spoilt), None) if are_weights_kept else None
+        watched = self.parameters if are_weights_kept else ()
+        return next((f"{p.name} is not finite" for p in watched if not np.isfinite(p.get_value()).all()), None)
 
     def _whole_state(self) -> dict[str, Any]:
         self.require_weights()
