@@ -1,6 +1,7 @@
 """Runs the tests on the simulated GPU, and checks what works, or fails clearly, with no GPU at all."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -32,10 +33,10 @@ needs_simulator = pytest.mark.skipif(what_is_missing() is not None, reason=str(w
 )
 def test_on_the_simulated_gpu(selection):
     command = [TESTS / "cudasim/run", sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
-    flags = os.environ | {"SYMDL_TEST_FLAGS": "device=cuda"}
+    flags = os.environ | {"SYMDL_TEST_FLAGS": "device=cuda", "PYTEST_ADDOPTS": ""}
     done = subprocess.run([*command, *shlex.split(selection)], cwd=TESTS, env=flags, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
-    assert "skipped" not in done.stdout.splitlines()[-1]
+    assert re.match(r"\d+ passed(?!.*skipped)", done.stdout.splitlines()[-1]), done.stdout[-2000:]
 
 
 def test_the_cuda_source_can_be_read_without_a_gpu():
