@@ -117,7 +117,7 @@ class CompiledFunction(Function):
         if function < 0 and self._instrument:
             self._instrument.probed(~function, words, fetch)
             return []
-        op, node = list(self.computation.callbacks.items())[function]
+        op, node = self.computation.numbered_callbacks[function]
         arrays = self._operands(op, words, fetch)
         call = partial(call_python, op, node.origin, arrays)
         return self._instrument.called_back(op, arrays, call) if self._instrument else call()

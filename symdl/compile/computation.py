@@ -122,6 +122,11 @@ class Computation:
         return {node.op: node for node in (*numbered(brought_in), *self.nodes) if isinstance(node.op, Callback)}
 
     @cached_property
+    def numbered_callbacks(self) -> list[tuple[Callback, Variable]]:
+        """As a routine refers to them."""
+        return list(self.callbacks.items())
+
+    @cached_property
     def has_foreign_code(self) -> bool:
         """Whether rules or scalar operations of a user's have a say in its code, which no fingerprint shows."""
         scalars = (node.op.scalar for node in self.nodes if isinstance(node.op, Map))

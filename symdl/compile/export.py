@@ -60,7 +60,7 @@ def _cpu(simd: str, threads: int) -> Cpu:
 def _refuse_callbacks(function: Function, generated: Generated) -> None:
     for step in generated.program.all_steps():
         if isinstance(step, Invoke):
-            op, node = list(function.computation.callbacks.items())[step.function]
+            op, node = function.computation.numbered_callbacks[step.function]
             raise refusal(NotImplementedError, f"cannot export {op.name}, which calls Python", node.origin)
 
 

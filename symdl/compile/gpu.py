@@ -77,7 +77,7 @@ class GpuFunction(CompiledFunction):
     def _call_python(self, function: int, words: Iterator[int], fetch: Callable[..., Any]) -> list[Any]:
         """A callback that has a method `on_device` is shown its operands where they are, and must not change them."""
         if not (self._instrument and self._instrument.tracks_places):
-            op = list(self.computation.callbacks)[function]
+            op, _ = self.computation.numbered_callbacks[function]
             if hasattr(op.function, "on_device"):
                 return op.function.on_device(*self._operands(op, words, partial(fetch, stays=True)))
         return super()._call_python(function, words, fetch)
