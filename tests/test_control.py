@@ -13,8 +13,7 @@ import symdl
 import symdl.tensor as T
 from symdl import function, scan, shared, until
 from symdl.control.callbacks import callback
-from symdl.finite_differences import verify_grad
-from symdl.gradient import NullTypeGradError
+from symdl.gradient import NullTypeGradError, verify_grad
 from symdl.ifelse import ifelse
 from symdl.primitives import Gather, Selection
 from symdl.tensor.correlation import correlate, windows

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import symdl.tensor as T
 from symdl import function, shared
-from symdl.finite_differences import verify_grad
+from symdl.gradient import verify_grad
 from symdl.tensor import nnet
 from symdl.tensor.nnet import abstract_conv, dnn
 from symdl.tensor.signal import conv as signal_conv

@@ -8,20 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from example_programs import example, is_png
 from scipy.cluster.vq import kmeans2
 from scipy.stats import multivariate_normal
 
 from symdl import config
 
 ROOT = Path(__file__).parent.parent
-
-
-def example(name):
-    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
-
-
-def is_png(path):
-    return Path(path).read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.fixture(params=["float64", "float32"])

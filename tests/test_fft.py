@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import symdl.tensor as T
-from symdl.finite_differences import verify_grad
+from symdl.gradient import verify_grad
 
 pytestmark = pytest.mark.usefixtures("mode")
 rng = np.random.default_rng(0)

@@ -4,8 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symdl
 import symdl.tensor as T
-from symdl.finite_differences import verify_grad
-from symdl.gradient import DisconnectedInputError, GradientError, disconnected_grad, zero_grad
+from symdl.gradient import DisconnectedInputError, GradientError, disconnected_grad, verify_grad, zero_grad
 
 pytestmark = pytest.mark.usefixtures("mode")
 x = T.dvector("x")

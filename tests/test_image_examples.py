@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from example_programs import EXAMPLES, is_png
 from scipy.signal import convolve2d
 
 from symdl import config
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 on_the_cpu = pytest.mark.skipif(config.device != "cpu", reason="other devices are compared with the CPU")
@@ -25,10 +25,6 @@ def example(configure, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(EXAMPLES)
     return importlib.import_module
-
-
-def is_png(path):
-    return Path(path).read_bytes().startswith(b"\x89PNG")
 
 
 def idx(array):

@@ -2,14 +2,13 @@
 
 import runpy
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from example_programs import EXAMPLES, example, is_png
 
 import symdl
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
 RHYME = "the cat sat on the mat, and the rat ran to the hat. "
 CORNER = "..E .#. ..."
 
@@ -22,16 +21,12 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def example(name):
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
-
-
 @pytest.fixture
 def learned(configure):
     def run(name, floatX="float32", **sizes):
         configure(floatX=floatX)
         results = example(name)["main"](**sizes)
-        assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert is_png(f"{name}.png")
         return results
 
     return run

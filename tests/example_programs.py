@@ -1,0 +1,14 @@
+"""Loads the programs in examples/, and looks at what they draw."""
+
+import runpy
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def is_png(path):
+    return Path(path).read_bytes().startswith(b"\x89PNG")
