@@ -5,12 +5,12 @@ from jobs import JOBS, make_job
 from report import heading, row
 from width_jobs import WIDTH_JOBS
 
-from symdl.codegen import expr as E
 from symdl.codegen.cuda.target import Gpu
-from symdl.codegen.program import Kernel, Repeat, expressions
-from symdl.codegen.stages import loads
-from symdl.compile.generate import generate
-from symdl.compile.variants import Variant
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.program import Kernel, LoopStep, expressions
+from symdl.codegen.ir.stages import loads
+from symdl.lowering.generate import generate
+from symdl.lowering.variants import Variant
 
 
 def bytes_touched(kernel, trips):
@@ -27,7 +27,7 @@ def launches_and_bytes(program, trips):
     for step in program.steps:
         if isinstance(step, Kernel):
             launches, nbytes = launches + 1, nbytes + bytes_touched(step, trips)
-        elif isinstance(step, Repeat):
+        elif isinstance(step, LoopStep):
             count = E.estimate(step.count)
             inner = launches_and_bytes(step.body, trips | {step.var: count})
             launches, nbytes = launches + count * inner[0], nbytes + count * inner[1]

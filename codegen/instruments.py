@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symdl.codegen import expr as E
-from symdl.codegen.expr import Expr
-from symdl.codegen.nests import Loop
-from symdl.codegen.program import THREAD, Allocate, If, Invoke, Kernel, Program, Step, Store
-from symdl.codegen.stages import Buffer, Stage, offset_of
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop
+from symdl.codegen.ir.program import THREAD, Allocate, If, Invoke, Kernel, Program, Step, Store
+from symdl.codegen.ir.stages import Buffer, Stage, offset_of
 from symdl.codegen.units import Unit, extents_of, units_of, with_each_unit
 
 TALLIES = ("runs", "nanoseconds", "flops", "traffic")
@@ -67,7 +67,7 @@ class Claim(NamedTuple):
 
 
 def _claim(stage: Stage, path: tuple[Loop, ...]) -> Claim | None:
-    """None for a value that the stage leaves nowhere, or only as a term of a sum over trips."""
+    """None for a value that the stage leaves nowhere, or only as a term of a sum over iterations."""
     if stage.place is None or stage.out.role == "local":
         return None
     extents, offset = extents_of(stage, path), offset_of(stage.target)

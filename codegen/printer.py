@@ -15,11 +15,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from symdl.codegen import expr as E
-from symdl.codegen.expr import Expr
-from symdl.codegen.functions import DEFINITIONS
-from symdl.codegen.program import Address, Call, Declare, For, If, Kernel, Lambda, Let, Statement, Store, written
-from symdl.codegen.stages import Buffer, offset_of
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.functions import DEFINITIONS
+from symdl.codegen.ir.program import Address, Call, Declare, For, If, Kernel, Lambda, Let, Statement, Store, written
+from symdl.codegen.ir.stages import Buffer, offset_of
 
 TYPEDEFS = """\
 typedef float f32; typedef double f64;

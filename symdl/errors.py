@@ -90,7 +90,7 @@ def built_at(origin: Origin) -> Iterator[None]:
         _inherited.reset(token)
 
 
-def refusal(kind: type[Error], message: str, built: Origin | None = None) -> Error:
+def user_error(kind: type[Error], message: str, built: Origin | None = None) -> Error:
     """An exception about bad input. It names the line that `built` the culprit, or else the current one."""
     error = kind(f"{message}\n  {'built at' if built else 'at'} {built or user_line()}")
     error.__dict__["blames_input"] = True
@@ -112,7 +112,7 @@ def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None
     return traceback
 
 
-def brief(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def filter_traceback(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Keeps symdl's own frames out of the traceback of a refusal."""
 
     @functools.wraps(function)

@@ -7,12 +7,12 @@ from typing import Any
 
 from symdl.compile.base import Function
 from symdl.compile.compounds import CompoundFunction, grouped
-from symdl.compound import Compound
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.gof.graph import FunctionGraph
 from symdl.graph import Apply, Variable
+from symdl.graph.compound import Compound
 from symdl.tensor import as_tensor_variable
-from symdl.user_ops import Op
+from symdl.transforms.user_ops import Op
 
 
 def split_roots(function: Function, roots: Sequence[Variable]) -> tuple[list[Variable], dict[Any, Variable]]:
@@ -35,11 +35,11 @@ def outputs_and_updates(obj: Any, caller: str) -> tuple[list[Variable], dict[Any
         x = x.owner if isinstance(x, Variable) and x.dtype == "tuple" else x
         variables += x.outputs if isinstance(x, Apply | FunctionGraph) else x.parts if isinstance(x, Compound) else [x]
     if not all(isinstance(x, Variable) for x in variables):
-        raise refusal(TypeError, f"{caller} takes a variable, a list of variables or a function")
+        raise user_error(TypeError, f"{caller} takes a variable, a list of variables or a function")
     return variables, {}
 
 
-@brief
+@filter_traceback
 def debugprint(
     obj: Any,
     depth: int = -1,
@@ -57,10 +57,10 @@ def debugprint(
     `depth` leaves out what is more than so many lines away from the results, and `stop_on_name` what is behind a named
     variable. `file="str"` returns the text instead. The other options, for the layout of Theano's tree, have no effect.
     """
-    from symdl.inspecting.text import program
+    from symdl.inspecting.notation.text import program
 
     if file not in (None, "str") and not hasattr(file, "write"):
-        raise refusal(TypeError, f'file must be an open file or "str", not {file!r}')
+        raise user_error(TypeError, f'file must be an open file or "str", not {file!r}')
     text = program(obj, depth, print_type, stop_on_name)
     if file == "str":
         return text
@@ -68,10 +68,10 @@ def debugprint(
     return file
 
 
-@brief
+@filter_traceback
 def pp(variable: Any) -> str:
     """A variable as one formula. Loops, and long parts that are used twice, get lines of their own before it."""
-    from symdl.inspecting.text import formulas
+    from symdl.inspecting.notation.text import formulas
 
     return formulas(variable)
 
@@ -82,7 +82,7 @@ pprint = pp
 def __getattr__(name: str) -> Any:
     if name != "pydotprint":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from symdl.inspecting.drawing import pydotprint
+    from symdl.inspecting.pictures.drawing import pydotprint
 
     return pydotprint
 

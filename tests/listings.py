@@ -17,12 +17,12 @@ from fuzzing.terms import variables
 from fuzzing.values import numbers
 
 import symdl
-from symdl.compile.variants import Variant
+from symdl.analysis.numpy_forms import _recurrence
 from symdl.graph import Constant
-from symdl.inspecting.listing import listing_of, walk
-from symdl.numpy_forms import _recurrence
+from symdl.graph.types import DTYPES
+from symdl.inspecting.notation.listing import listing_of, walk
+from symdl.lowering.variants import Variant
 from symdl.tensor.scalar_op import BY_NAME
-from symdl.types import DTYPES
 
 
 def _written(adds, whole, key, value):

@@ -24,7 +24,7 @@ ROOT = Path(__file__).parent.parent
 SCRIPT = """
 import sys, numpy as np, symdl, symdl.tensor as T
 x = T.dvector()
-print(symdl.function([x], (x * 3).sum())(np.ones(100)), "symdl.compile.generate" in sys.modules)
+print(symdl.function([x], (x * 3).sum())(np.ones(100)), "symdl.lowering.generate" in sys.modules)
 """
 COMPILED, FOUND = "300.0 True\n", "300.0 False\n"
 

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symdl
 import symdl.tensor as T
 from symdl import function, scan, shared, until
-from symdl.control.callbacks import callback
 from symdl.gradient import NullTypeGradError, verify_grad
+from symdl.graph.primitives import Gather, Selection
 from symdl.ifelse import ifelse
-from symdl.primitives import Gather, Selection
+from symdl.tensor.callbacks import callback
 from symdl.tensor.correlation import correlate, windows
 
 pytestmark = pytest.mark.usefixtures("mode")

@@ -9,11 +9,12 @@ from models import convolutional, embedding, recurrent
 
 import symdl
 import symdl.tensor as T
-from symdl.codegen import expr as E
-from symdl.codegen.program import For, If, Store
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.program import For, If, Store
 from symdl.codegen.units import Unit, with_each_unit
-from symdl.compile import BadOptimization, BadThunkOutput, DebugMode, generate
+from symdl.compile import BadOptimization, BadThunkOutput, DebugMode
 from symdl.inspecting.kernels import kernels_of
+from symdl.lowering import generate
 from symdl.rewrite import add_node_rule, add_rule
 from symdl.tensor import scalar_op
 from symdl.tensor.scalar_op import ScalarOp, same

@@ -6,7 +6,7 @@ import pytest
 import symdl
 import symdl.tensor as T
 from symdl import gradient as G
-from symdl.primitives import Callback
+from symdl.graph.primitives import Callback
 
 x, v, m = T.dvector("x"), T.dvector("v"), T.dmatrix("m")
 rng = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from matplotlib.image import imread
 import symdl
 import symdl.tensor as T
 from symdl.ifelse import ifelse
-from symdl.inspecting import diagram
+from symdl.inspecting.pictures import diagram
 from symdl.printing import debugprint, pydotprint
 
 SVG = "{http://www.w3.org/2000/svg}"

@@ -12,8 +12,8 @@ import symdl
 import symdl.tensor as T
 from symdl import sparse
 from symdl.ifelse import ifelse
-from symdl.inspecting import diagram, explorer
-from symdl.inspecting.profiling import ProfileStats
+from symdl.inspecting.modes.profiling import ProfileStats
+from symdl.inspecting.pictures import diagram, explorer
 from symdl.rewrite import add_rule
 from symdl.rewrite.engine import RULES
 

@@ -11,9 +11,9 @@ import pytest
 
 import symdl
 import symdl.tensor as T
-from symdl import state
-from symdl.codegen import memory
 from symdl.codegen.cpu import loops
+from symdl.codegen.passes import memory
+from symdl.control import state
 from symdl.rewrite import add_node_rule
 
 pytestmark = pytest.mark.skipif(symdl.config.device != "cpu", reason="is about the CPU's back end")

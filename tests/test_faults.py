@@ -18,8 +18,8 @@ import pytest
 import symdl
 import symdl.tensor as T
 from symdl.codegen.cpu.toolchain import Compiler
-from symdl.graph import without_collections
-from symdl.shared_variables import HOLDERS
+from symdl.garbage import without_collections
+from symdl.graph.shared_variables import HOLDERS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 x = T.dvector("x")

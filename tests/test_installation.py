@@ -19,7 +19,7 @@ import sys, numpy as np, symdl, symdl.tensor as T
 x, rows = T.dvector("x"), T.lvector("rows")
 f = symdl.function([x, rows], (x * np.arange(2.0) + T.exp(np.zeros(2)))[rows].sum())
 symdl.function([x], x)
-print(f([3, 4], [1, 0]), "symdl.compile.generate" in sys.modules)
+print(f([3, 4], [1, 0]), "symdl.lowering.generate" in sys.modules)
 f([3, 4], [0, 2])
 """
 

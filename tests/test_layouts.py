@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symdl
 import symdl.tensor as T
 from symdl.codegen.cpu.target import supported_instruction_sets
-from symdl.codegen.program import Repeat
-from symdl.compile import generate
+from symdl.codegen.ir.program import LoopStep
+from symdl.lowering import generate
 from symdl.tensor.signal.pool import pool_2d
 
 rng = np.random.default_rng(0)
@@ -123,7 +123,7 @@ def test_only_the_part_that_is_read_is_turned(monkeypatch):
     for got, wanted in zip(compiled(*values), interpreted(*values)):
         assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
     compiled.source(*values)
-    loops = [step.body for segment in flows[0].segments for step in segment.head if isinstance(step, Repeat)]
+    loops = [step.body for segment in flows[0].segments for step in segment.head if isinstance(step, LoopStep)]
     made = [stage.out for flow in (flows[0], *loops) for segment in flow.segments for stage in segment.stages]
     assert all(buffer.size.param <= 16 * 3 * 5 * 6 for buffer in made if buffer.innermost is not None)
 

@@ -6,13 +6,13 @@ from numpy.testing import assert_allclose
 
 import symdl
 import symdl.tensor as T
-from symdl.codegen import expr as E
 from symdl.codegen.cpu.target import INSTRUCTION_SETS, Cpu
-from symdl.codegen.program import Allocate, Kernel, Repeat
-from symdl.compile.generate import generate
-from symdl.compile.variants import Variant
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.program import Allocate, Kernel, LoopStep
 from symdl.gradient import verify_grad
 from symdl.ifelse import ifelse
+from symdl.lowering.generate import generate
+from symdl.lowering.variants import Variant
 
 WIDTH = 3
 CPU = Cpu(INSTRUCTION_SETS["avx2"], threads=1)
@@ -82,7 +82,7 @@ def work(program):
     """Elements that the kernels go over, counting a branch as taken."""
     kernels = {nest: None for step in program.steps if isinstance(step, Kernel) for nest in step.nests}
     own = sum(E.estimate(stage.points) for nest in kernels for stage in nest.stages)
-    return own + sum(E.estimate(step.count) * work(step.body) for step in program.steps if isinstance(step, Repeat))
+    return own + sum(E.estimate(step.count) * work(step.body) for step in program.steps if isinstance(step, LoopStep))
 
 
 def memory(program):
@@ -111,7 +111,7 @@ def test_so_they_do_in_a_routine_that_was_made_for_a_few_steps():
     x = T.dmatrix()
     gradient = T.grad(T.sqr(LOOKUPS["a read of what was written"](x)).sum(), x)
     program = generate(symdl.function([x], gradient).computation, Variant(((~0, WIDTH),), hints=(4,)), CPU).program
-    loops = [step for step in program.steps if isinstance(step, Repeat)]
+    loops = [step for step in program.steps if isinstance(step, LoopStep)]
     nests = [nest for loop in loops for step in loop.body.steps if isinstance(step, Kernel) for nest in step.nests]
     assert nests and all(stage.points.op == "const" for nest in nests for stage in nest.stages)
 

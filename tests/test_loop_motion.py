@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 
 import symdl
 import symdl.tensor as T
-from symdl.codegen import expr as E
-from symdl.codegen.program import Dataflow, Repeat, Segment
-from symdl.codegen.stages import Buffer, Stage
-from symdl.compile import generate
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.program import Dataflow, LoopStep, Segment
+from symdl.codegen.ir.stages import Buffer, Stage
+from symdl.lowering import generate
 
 rng = np.random.default_rng(0)
 H = 6
@@ -105,7 +105,7 @@ def test_only_products_with_the_state_stay_in_the_loops(name, products, monkeypa
     flows, move = [], generate.move_out_of_loops
     monkeypatch.setattr(generate, "move_out_of_loops", lambda flow: flows.append(move(flow)) or flows[-1])
     step_of(name).source(np.zeros((7, 4, 5)))
-    loops = [step for segment in flows[0].segments for step in segment.head if isinstance(step, Repeat)]
+    loops = [step for segment in flows[0].segments for step in segment.head if isinstance(step, LoopStep)]
     counts = [sum(stage.combine == "dot" for stage in loop.body.segments[0].stages) for loop in loops]
     assert counts == [products, products]
 

@@ -42,12 +42,17 @@ def classifier():
 
 
 def test_it_imports_only_the_public_api():
-    packages = ("symdl.nn", "symdl.errors", "symdl.sandbox.rng_mrg", "symdl.state", "symdl.tensor.signal.pool")
+    packages = ("symdl.nn", "symdl.errors", "symdl.sandbox.rng_mrg", "symdl.control.state", "symdl.tensor.signal.pool")
     names = {"symdl", "symdl.distributed", "symdl.storage.write_whole", *(f"symdl.{name}" for name in symdl.__all__)}
-    names |= {f"symdl.shared_variables.{name}" for name in ("SharedVariable", "read_together", "write_together")}
-    names |= {"symdl.graph.toposort", "symdl.graph.reachable", "symdl.shapes.Shapes", "symdl.types.as_numbers"}
+    names |= {f"symdl.graph.shared_variables.{name}" for name in ("SharedVariable", "read_together", "write_together")}
+    names |= {
+        "symdl.graph.toposort",
+        "symdl.graph.reachable",
+        "symdl.analysis.shapes.Shapes",
+        "symdl.graph.types.as_numbers",
+    }
     names |= {"symdl.random_streams.base.Streams", "symdl.storage.sole_writer", "symdl.locks.new_lock"}
-    names |= {"symdl.compound.Compound", "symdl.primitives"}
+    names |= {"symdl.graph.compound.Compound", "symdl.graph.primitives"}
     used = set()
     for path in Path(nn.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 import symdl
 import symdl.tensor as T
 from symdl import nn
+from symdl.control.state import after, read_state, write_state
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
-from symdl.state import after, read_state, write_state
 from symdl.tensor.shared_randomstreams import RandomStreams
 
 X = np.random.default_rng(0).normal(size=(12, 3))

@@ -14,9 +14,9 @@ import symdl.tensor as T
 from symdl import pp, sparse
 from symdl.gof import FunctionGraph
 from symdl.ifelse import ifelse
-from symdl.inspecting.listing import formula, listing, listing_of, walk
+from symdl.inspecting.notation.listing import formula, listing, listing_of, walk
 from symdl.printing import Print, debugprint
-from symdl.rewrite import spell_out
+from symdl.rewrite import decompose
 from symdl.tensor.guards import Assert
 from symdl.tensor.signal.pool import pool_2d
 
@@ -189,7 +189,7 @@ def test_what_can_be_printed():
 
 def test_statements_tell_what_they_define_and_read():
     sums, _ = symdl.scan(lambda row, total: total + T.nnet.softmax(row)[0], m, v)
-    roots = spell_out([T.exp(sums.T + 1)])
+    roots = decompose([T.exp(sums.T + 1)])
     statements = [x for _, x in walk(listing([m, v], roots, shapes={m: (2, 3), v: (3,)}))]
     *_, last, returned = statements
     assert (last.operation, last.type, last.defines, returned.reads) == ("exp", "float64[3, 2]", roots, [last])

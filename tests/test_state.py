@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symdl
 import symdl.tensor as T
 from symdl import function, nn, scan, shared
+from symdl.control.state import after, read_state, write_state
 from symdl.ifelse import ifelse
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
-from symdl.state import after, read_state, write_state
 from symdl.tensor.shared_randomstreams import RandomStreams
 
 streams = pytest.mark.parametrize("kind", [MRG_RandomStreams, RandomStreams])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import symdl
 import symdl.tensor as T
-from symdl.inspecting.sympy_names import SAME, SPELLED_OUT
+from symdl.frontends.sympy.names import SAME, SPELLED_OUT
 from symdl.tensor.scalar_op import BY_NAME
 
 rng = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import pytest
 import symdl
 import symdl.tensor as T
 import symdl.tensor.shared_randomstreams
-from symdl.trial_values import get_debug_values, get_test_value
+from symdl.interpreter.test_values import get_debug_values, get_test_value
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import symdl
 import symdl.tensor as T
 from symdl.gradient import grad_clip, hessian, jacobian
 from symdl.graph import toposort
+from symdl.graph.primitives import Loop
 from symdl.ifelse import ifelse
-from symdl.primitives import Loop
 from symdl.tensor.correlation import correlate, windows
 
 x, w, i, k = T.dmatrix("x"), T.dmatrix("w"), T.lvector("i"), T.lscalar("k")

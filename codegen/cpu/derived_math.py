@@ -8,11 +8,11 @@ from fractions import Fraction
 
 import numpy as np
 
-from symdl.codegen import expr as E
 from symdl.codegen.cpu import coefficients as fits
 from symdl.codegen.cpu import vector_math as base
 from symdl.codegen.cpu.vector_math import PI, fma, horner, or_libm, pieces
-from symdl.codegen.expr import Expr, apply, select
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr, apply, select
 
 _LOG10_E = Fraction("0.434294481903251827651128918916605082294397005803666566114454")
 

@@ -10,14 +10,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from symdl.codegen import expr as E
 from symdl.codegen.cpu.loops import VectorTiler, count_chunks, share_of, tile_loops
 from symdl.codegen.cpu.target import Cpu
-from symdl.codegen.expr import Expr
-from symdl.codegen.nests import Loop
-from symdl.codegen.program import CHUNK, For, Kernel, Statement, Store
-from symdl.codegen.stages import Buffer, Stage, pair
-from symdl.codegen.tiling import count_trips, joining_parts, lets, unflattened
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop
+from symdl.codegen.ir.program import CHUNK, For, Kernel, Statement, Store
+from symdl.codegen.ir.stages import Buffer, Stage, pair
+from symdl.codegen.passes.tiling import joining_parts, lets, trip_count, unflattened
 
 _MOST_RESULTS = 1 << 13
 _BLOCK = 2048  # of the depth: all tiles take their turn at it while it is in the cache
@@ -37,22 +37,22 @@ def tile_inner_products(
 ) -> list[Kernel]:
     """No kernel if the product is of another kind, or if this would take longer."""
     (product, *epilogue), (first, *inner), last = stages, summed, summed[-1]
-    operands, dtype, depth = product.value.args, product.value.dtype, count_trips(summed)
+    operands, dtype, depth = product.value.args, product.value.dtype, trip_count(summed)
     sides = [[loop for loop in loops if loop.var not in other.symbols] for other in reversed(operands)]
     if not (
         all(E.stride(x.args[0], last.var) is E.ONE for x in operands)
         and sorted(map(id, itertools.chain(*sides))) == sorted(map(id, loops))
-        and E.at_most(count_trips(loops), E.const(_MOST_RESULTS))
+        and E.at_most(trip_count(loops), E.const(_MOST_RESULTS))
         and E.estimate(depth) >= _BLOCK
-        and E.estimate(count_trips(inner)) <= 16 * _BLOCK
+        and E.estimate(trip_count(inner)) <= 16 * _BLOCK
     ):
         return []
-    lanes, counts = cpu.lanes(E.itemsize(dtype)), [count_trips(side).param for side in sides]
+    lanes, counts = cpu.lanes(E.itemsize(dtype)), [trip_count(side).param for side in sides]
     cycles, *tile = _sides(counts[0], counts[1], cpu.isa.registers)
-    vectors = math.ceil(E.estimate(last.extent) / lanes) * E.estimate(count_trips(summed[:-1]))
+    vectors = math.ceil(E.estimate(last.extent) / lanes) * E.estimate(trip_count(summed[:-1]))
     if 1.1 * cycles * vectors >= cycles_to_beat:
         return []
-    work = count_trips(loops) * depth // lanes
+    work = trip_count(loops) * depth // lanes
     tiler = VectorTiler(cpu, count_chunks(work, cpu))
     partial, join = joining_parts(product, epilogue, loops, Loop(CHUNK, tiler.chunks, ()))
 
@@ -70,7 +70,7 @@ def tile_inner_products(
         stores.append(Store([(home, home + E.select(is_real, E.intern("fold", dtype, (total,), "add"), 0))]))
 
     block, (low, high) = E.symbol("block"), share_of(first.extent, tiler.chunks)
-    length = max(_BLOCK // max(E.estimate(count_trips(inner)), 1), 1)
+    length = max(_BLOCK // max(E.estimate(trip_count(inner)), 1), 1)
     spans = {loop: (E.ZERO, loop.extent) for loop in inner} | {first: (block, E.minimum(block + length, high))}
     (start, stop), step = spans[last], [Store(list(totals.items()))]
     middle = start + E.maximum(stop - start, 0) // lanes * lanes
@@ -80,8 +80,8 @@ def tile_inner_products(
         body = [For(loop.var, *spans[loop], body)]
     zeros = Store([(total, E.const(0, dtype)) for total in totals])
     body = [*(tiler.declare(total.param) for total in totals), zeros, *body, *stores]
-    number, results = E.symbol("number"), count_trips(loops)
+    number, results = E.symbol("number"), trip_count(loops)
     clear = For(number, E.ZERO, results, [Store([(partial.param[CHUNK * results + number], E.const(0, dtype))])])
-    each = For(number, E.ZERO, count_trips(tiles), [*lets(number, tiles), *body])
+    each = For(number, E.ZERO, trip_count(tiles), [*lets(number, tiles), *body])
     blocks = For(block, low, high, [each], step=E.const(length))
     return [Kernel([clear, blocks], tiler.chunks, work), *tile_loops(join, cpu)]

@@ -6,24 +6,24 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from symdl.codegen import expr as E
 from symdl.codegen.cpu.rows import down_columns, in_blocks
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.vector_printer import runs_lane_by_lane
-from symdl.codegen.expr import Expr
-from symdl.codegen.memory import aligned
-from symdl.codegen.nests import Loop, leaves, map_stages, runs
-from symdl.codegen.program import CHUNK, Declare, For, Kernel, Statement
-from symdl.codegen.stages import Buffer, Stage
-from symdl.codegen.tiling import (
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop, leaves, map_stages, runs
+from symdl.codegen.ir.program import CHUNK, Declare, For, Kernel, Statement
+from symdl.codegen.ir.stages import Buffer, Stage
+from symdl.codegen.passes.memory import aligned
+from symdl.codegen.passes.tiling import (
     Body,
     Tiler,
-    count_trips,
-    has_independent_trips,
     in_parts,
+    is_parallel,
     joined,
     outer_loops,
     table_in_parts,
+    trip_count,
 )
 
 # Costs count simple operations, of which a core does two or three in a cycle.
@@ -63,16 +63,16 @@ def _run_cost(run: Sequence[Stage]) -> int:
     return sum(expr.own_cost for expr in _operations(run))
 
 
-def _runs_within(body: Sequence[Loop | Stage], trips: int = 1) -> Iterator[tuple[list[Stage], int]]:
+def _runs_within(body: Sequence[Loop | Stage], iterations: int = 1) -> Iterator[tuple[list[Stage], int]]:
     for item in runs(body):
         if isinstance(item, Loop):
-            yield from _runs_within(item.body, trips * E.estimate(item.extent))
+            yield from _runs_within(item.body, iterations * E.estimate(item.extent))
         else:
-            yield item, trips
+            yield item, iterations
 
 
 def _body_cost(loop: Loop) -> float:
-    """The cost of one trip, or infinity if there are loops inside."""
+    """The cost of one iteration, or infinity if there are loops inside."""
     run = [item for item in loop.body if isinstance(item, Stage)]
     return _run_cost(run) if len(run) == len(loop.body) else math.inf
 
@@ -106,11 +106,11 @@ class VectorTiler(Tiler):
 
     def _vector_cost(self, loop: Loop, lanes: int) -> float:
         is_ragged = any(loop.var in inner.extent.symbols for _, path in leaves(loop.body) for inner in path)
-        if is_ragged or not has_independent_trips(loop):  # all lanes must make the same trips inside
+        if is_ragged or not is_parallel(loop):  # all lanes must make the same iterations inside
             return math.inf
         body = sum(
-            trips * (_LOOP_COST + sum(self._lane_cost(expr, loop.var, lanes) for expr in _operations(run)))
-            for run, trips in _runs_within(loop.body)
+            iterations * (_LOOP_COST + sum(self._lane_cost(expr, loop.var, lanes) for expr in _operations(run)))
+            for run, iterations in _runs_within(loop.body)
         )
         folds = sum(
             math.prod(E.estimate(inner.extent) for inner in path if inner.var not in stage.reduced)
@@ -171,19 +171,21 @@ def _work(loop: Loop, cost: float) -> Expr:
 
 def _is_worth_blocking(loop: Loop, cost: float, rows: int) -> bool:
     once_a_row = _run_cost([item for item in loop.body if isinstance(item, Stage)])
-    trips = E.estimate(loop.extent)
+    iterations = E.estimate(loop.extent)
     has_passes = len(loop.body) > 1 and any(isinstance(item, Loop) for item in loop.body)
-    return has_passes and trips >= rows and once_a_row * trips * _SCALAR_DRAG > cost and has_independent_trips(loop)
+    return has_passes and iterations >= rows and once_a_row * iterations * _SCALAR_DRAG > cost and is_parallel(loop)
 
 
-def _with_enough_trips(loop: Loop, tiler: VectorTiler, threads: int) -> Loop:
+def _with_enough_iterations(loop: Loop, tiler: VectorTiler, threads: int) -> Loop:
     """Joins the outermost loops until threads can have even shares of them."""
     while (
-        (trips := E.estimate(loop.extent)) < 8 * threads and trips % threads and len(chain := outer_loops([loop])) > 1
+        (iterations := E.estimate(loop.extent)) < 8 * threads
+        and iterations % threads
+        and len(chain := outer_loops([loop])) > 1
     ):
         pair = chain[:2]
         is_alike = all((pair[0].var in s.reduced) == (pair[1].var in s.reduced) for s, _ in leaves(loop.body))
-        if not is_alike or not has_independent_trips(pair[1]) or any(own.var in tiler.lanes for own in pair):
+        if not is_alike or not is_parallel(pair[1]) or any(own.var in tiler.lanes for own in pair):
             break
         loop = joined(pair)
     return loop
@@ -192,13 +194,13 @@ def _with_enough_trips(loop: Loop, tiler: VectorTiler, threads: int) -> Loop:
 def _scatter_in_parts(body: Body, cpu: Cpu) -> list[Kernel]:
     """Threads add their shares of many rows into copies of a small table. No kernel if the nest is of another kind."""
     ((stage, loops), *others), tiler = leaves(body), VectorTiler(cpu)
-    if others or stage.kind != "write" or not stage.combine or not loops or has_independent_trips(loops[0]):
+    if others or stage.kind != "write" or not stage.combine or not loops or is_parallel(loops[0]):
         return []
-    tiler.chunks = count_chunks(work := count_trips(loops) // 2, cpu)
-    if not 1 < E.estimate(tiler.chunks) <= E.estimate(count_trips(loops)) // (4 * max(E.estimate(stage.out.size), 1)):
+    tiler.chunks = count_chunks(work := trip_count(loops) // 2, cpu)
+    if not 1 < E.estimate(tiler.chunks) <= E.estimate(trip_count(loops)) // (4 * max(E.estimate(stage.out.size), 1)):
         return []
     if stage.out.size.op != "const":  # a later call's table may be large
-        tiler.chunks = E.maximum(E.minimum(tiler.chunks, count_trips(loops) // E.maximum(4 * stage.out.size, 1)), 1)
+        tiler.chunks = E.maximum(E.minimum(tiler.chunks, trip_count(loops) // E.maximum(4 * stage.out.size, 1)), 1)
     clear, target, join = table_in_parts(stage, Loop(CHUNK, tiler.chunks, ()))
     tiler.choose(body := map_stages(body, lambda _: replace(stage, target=target)))
     tiler.spans[loops[0].var] = share_of(loops[0].extent, tiler.chunks)
@@ -218,11 +220,11 @@ def tile_loops(body: Sequence[Loop | Stage], cpu: Cpu) -> list[Kernel]:
         tiler, loop = VectorTiler(cpu), in_blocks(loop, cpu.lanes(4))
         tiler.choose(loop.body)
         body = [loop]
-    if len(body) == 1 and has_independent_trips(loop):
+    if len(body) == 1 and is_parallel(loop):
         tiler.chunks = count_chunks(work, cpu)
     if tiler.chunks is E.ONE:
         return [Kernel(tiler.statements(body), work=work)]
-    body = [loop := _with_enough_trips(loop, tiler, E.estimate(tiler.chunks))]
+    body = [loop := _with_enough_iterations(loop, tiler, E.estimate(tiler.chunks))]
     unit = tiler.lanes.get(loop.var, 1)
     start, stop = (
         E.minimum(edge * unit, loop.extent) for edge in share_of(E.ceil_div(loop.extent, unit), tiler.chunks)

@@ -9,17 +9,17 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from symdl.codegen import expr as E
 from symdl.codegen.cpu.inner_products import tile_inner_products
 from symdl.codegen.cpu.loops import VectorTiler, count_chunks, share_of, tile_loops
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.tiles import choose_tile
 from symdl.codegen.cpu.transpositions import transpose
-from symdl.codegen.expr import Expr
-from symdl.codegen.nests import Loop, leaves
-from symdl.codegen.program import CHUNK, For, If, Kernel, Statement, Store
-from symdl.codegen.stages import Buffer, flat_offset, pair
-from symdl.codegen.tiling import Body, count_trips, finishing, joining_parts, lets, summed_loops, unflattened
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop, leaves
+from symdl.codegen.ir.program import CHUNK, For, If, Kernel, Statement, Store
+from symdl.codegen.ir.stages import Buffer, flat_offset, pair
+from symdl.codegen.passes.tiling import Body, finishing, joining_parts, lets, summed_loops, trip_count, unflattened
 
 _PANEL_BYTES = 256 << 10  # a panel should stay in the second-level cache while rows stream past it
 
@@ -38,18 +38,18 @@ class _ProductKernel:
         self.cpu, self.epilogue, self.dtype = cpu, [stage for stage, _ in rest], product.value.dtype
         # In a loop each thread keeps to its own rows, as it does in the other kernels, if weights fit its cache.
         weights = next(x for x in self.product.value.args if self.loops[-1].var in x.symbols)
-        rows = E.estimate(count_trips([loop for loop in self.loops if loop.var not in weights.symbols]))
+        rows = E.estimate(trip_count([loop for loop in self.loops if loop.var not in weights.symbols]))
         self.has_bands = (
             weights.param in fixed and E.estimate(weights.param.nbytes) <= 2 * _PANEL_BYTES and rows >= 4 * cpu.threads
         )
         bands = cpu.threads if self.has_bands else 1
         self.tile = tile = choose_tile(self.loops, summed, [self.product, *self.epilogue], cpu, bands)
-        self.lanes, depth = tile.columns // tile.vectors, count_trips(summed)
+        self.lanes, depth = tile.columns // tile.vectors, trip_count(summed)
         cost = depth + 2 + sum(min(stage.value.cost, 40) for stage in self.epilogue)
-        self.work = count_trips(self.loops) * cost // self.lanes
+        self.work = trip_count(self.loops) * cost // self.lanes
         self.tiler = VectorTiler(cpu, count_chunks(self.work, cpu))
         self.batch = [loop for loop in self.loops if loop not in (*tile.row_loops, tile.column)]
-        self.height, self.panels = count_trips(tile.row_loops), E.ceil_div(tile.column.extent, tile.columns)
+        self.height, self.panels = trip_count(tile.row_loops), E.ceil_div(tile.column.extent, tile.columns)
         self.row_tiles = E.ceil_div(self.height, tile.rows)
 
         self.shares_depth = not self.has_bands and self._has_too_few_panels(E.estimate(depth))
@@ -57,34 +57,34 @@ class _ProductKernel:
 
         most = _PANEL_BYTES // (tile.columns * E.itemsize(self.dtype))
         self.outer, self.summed = self._cut_for_blocks(summed, most)
-        inner, length = count_trips(self.summed[1:]), self.summed[0].extent
+        inner, length = trip_count(self.summed[1:]), self.summed[0].extent
         self.stretches = E.maximum(E.ceil_div(length, self.parts * max(most // max(E.estimate(inner), 1), 1)), 1)
-        self.blocks = count_trips(self.outer) * self.stretches  # of each part
+        self.blocks = trip_count(self.outer) * self.stretches  # of each part
         # Between blocks every row's sums wait in memory; with one block, a single tile's do.
         waiting = tile.rows * (E.ONE if self.blocks is E.ONE else self.row_tiles)
         self.sums = Buffer(self.dtype, (waiting, E.const(tile.columns)), "local")
         longest = E.ceil_div(length, self.parts * self.stretches)
         self.panel = Buffer(self.dtype, (longest, inner, E.const(tile.columns)), "local")
         self.all_panels: Buffer | None = None
-        if tile.right.param in fixed and self._has_same_panels_on_every_trip():
+        if tile.right.param in fixed and self._has_same_panels_on_every_iteration():
             self.tile, self.all_panels = replace(tile, packed=True), Buffer(self.dtype, (self.panels, self.panel.size))
 
     def _has_too_few_panels(self, depth: int) -> bool:
         """Whether threads had better share the depth. Each then gets a copy of the result, so that must not grow."""
-        threads, shares = E.estimate(self.tiler.chunks), E.estimate(count_trips(self.batch) * self.panels)
+        threads, shares = E.estimate(self.tiler.chunks), E.estimate(trip_count(self.batch) * self.panels)
         is_deep = depth >= max(256 * threads, 4 * E.estimate(self.height))
-        return is_deep and shares < 4 * threads and shares % threads > 0 and count_trips(self.loops).op == "const"
+        return is_deep and shares < 4 * threads and shares % threads > 0 and trip_count(self.loops).op == "const"
 
     def _cut_for_blocks(self, summed: Sequence[Loop], most: int) -> tuple[Sequence[Loop], Sequence[Loop]]:
         """A block of the depth is a stretch of the first loop after the cut, with all of those inside it."""
         cut, fewest = 0, 8 * E.estimate(self.parts) * self.shares_depth
         while summed[cut + 1 :] and E.at_most(E.ONE, summed[cut].extent):
-            if E.estimate(count_trips(summed[cut + 1 :])) <= most and E.estimate(summed[cut].extent) >= fewest:
+            if E.estimate(trip_count(summed[cut + 1 :])) <= most and E.estimate(summed[cut].extent) >= fewest:
                 break
             cut += 1
         return summed[:cut], summed[cut:]
 
-    def _has_same_panels_on_every_trip(self) -> bool:
+    def _has_same_panels_on_every_iteration(self) -> bool:
         right, column = self.tile.right, self.tile.column
         is_plain = right.cost == 1 and right.symbols <= {loop.var for loop in (column, *self.summed)}
         is_whole = self.blocks is E.ONE and not self.shares_depth and not self.batch
@@ -199,7 +199,7 @@ class _ProductKernel:
             loops = [*self.batch, *self.tile.row_loops, self.tile.column]
             partial, join = joining_parts(self.product, self.epilogue, loops, Loop(CHUNK, self.parts, ()))
             after = tile_loops(join, self.cpu)
-        count = count_trips(self.batch) * self.panels * self.row_tiles
+        count = trip_count(self.batch) * self.panels * self.row_tiles
         low, high = share_of(count, E.ONE if self.shares_depth or self.has_bands else self.tiler.chunks)
         number = E.symbol("panel")
         done = number * self.row_tiles

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import groupby
 
-from symdl.codegen import expr as E
 from symdl.codegen.cpu.launches import Launch, launching
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.toolchain import HOST_HEADER, in_shares
 from symdl.codegen.cpu.vector_printer import VectorPrinter
-from symdl.codegen.expr import Expr
-from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
-from symdl.codegen.program import (
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.program import (
     CHUNK,
     NO_MEMORY,
     RAISED,
@@ -20,13 +19,14 @@ from symdl.codegen.program import (
     Invoke,
     Kernel,
     Let,
+    LoopStep,
     Program,
     Rendered,
-    Repeat,
     Require,
     Step,
 )
-from symdl.codegen.stages import Buffer
+from symdl.codegen.ir.stages import Buffer
+from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 
 _TRIPS_BETWEEN_POLLS = 32
 _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
@@ -35,14 +35,16 @@ _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
 def is_long(program: Program) -> bool:
     """Whether a call may take long enough that other Python threads should run meanwhile."""
     works = [E.static(step.work) for step in program.steps if isinstance(step, Kernel)]
-    return any(isinstance(step, Repeat | Invoke) for step in program.steps) or None in works or sum(works) > _LONG_CALL
+    return (
+        any(isinstance(step, LoopStep | Invoke) for step in program.steps) or None in works or sum(works) > _LONG_CALL
+    )
 
 
-def _may_be_slow(trip: Program) -> bool:
-    """Whether a look at the clock, for Ctrl-C, is nothing beside a trip of a loop."""
-    steps = list(trip.all_steps())
+def _may_be_slow(iteration: Program) -> bool:
+    """Whether a look at the clock, for Ctrl-C, is nothing beside an iteration of a loop."""
+    steps = list(iteration.all_steps())
     work = sum(E.estimate(step.work) for step in steps if isinstance(step, Kernel))
-    return work > _LONG_CALL or any(isinstance(step, Invoke | Repeat) for step in steps)
+    return work > _LONG_CALL or any(isinstance(step, Invoke | LoopStep) for step in steps)
 
 
 class _RoutinePrinter(VectorPrinter):
@@ -115,17 +117,17 @@ class _RoutinePrinter(VectorPrinter):
                 if extent is not E.ONE:
                     self.bind(extent, Value((answer,), E.INDEX), self.depth)
 
-    def repeat(self, step: Repeat) -> None:
-        trips = self.assign(E.INDEX, ["0"])
-        with self.block(f"while ({trips} < {self.value(step.count)})"):
-            self.bind(step.var, trips, self.depth)
+    def repeat(self, step: LoopStep) -> None:
+        iterations = self.assign(E.INDEX, ["0"])
+        with self.block(f"while ({iterations} < {self.value(step.count)})"):
+            self.bind(step.var, iterations, self.depth)
             self.steps(step.body)
             between = 1 if _may_be_slow(step.body) else _TRIPS_BETWEEN_POLLS
-            self.line(f"if (++{trips} % {between} == 0 && host->interrupted(host)) return {RAISED};")
+            self.line(f"if (++{iterations} % {between} == 0 && host->interrupted(host)) return {RAISED};")
             if step.stop is not None:
                 self.line(f"if ({self.value(step.stop)}) break;")
         if step.stop is not None:
-            self.bind(step.trips, trips, self.depth)
+            self.bind(step.iterations, iterations, self.depth)
 
     def step(self, step: Step) -> None:
         match step:
@@ -137,7 +139,7 @@ class _RoutinePrinter(VectorPrinter):
                 self.allocate(step)
             case Invoke():
                 self.invoke(step)
-            case Repeat():
+            case LoopStep():
                 self.repeat(step)
         self.forget_memory()
 
@@ -151,7 +153,7 @@ class _RoutinePrinter(VectorPrinter):
             else:
                 for step in steps:
                     self.step(step)
-            in_python = not kernels and (in_python or any(isinstance(s, Allocate | Invoke | Repeat) for s in steps))
+            in_python = not kernels and (in_python or any(isinstance(s, Allocate | Invoke | LoopStep) for s in steps))
 
     def routine(self, name: str) -> str:
         self.steps(self.program)

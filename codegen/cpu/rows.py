@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from symdl.codegen import expr as E
-from symdl.codegen.expr import Expr
-from symdl.codegen.nests import Loop, leaves, map_stages, runs
-from symdl.codegen.stages import Buffer, Stage
-from symdl.codegen.tiling import Body, combiner, outer_loops
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop, leaves, map_stages, runs
+from symdl.codegen.ir.stages import Buffer, Stage
+from symdl.codegen.passes.tiling import Body, combiner, outer_loops
 
 _FEW_ROWS, _ROWS_AT_ONCE = 48, 8
 

@@ -9,20 +9,20 @@ from symdl.codegen.cpu.loops import tile_loops
 from symdl.codegen.cpu.products import tile_product
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.transpositions import tile_transposition
-from symdl.codegen.fusion import fuse
-from symdl.codegen.inplace import reuse_storage
-from symdl.codegen.memory import plan_memory
-from symdl.codegen.nests import Nest, flattened
-from symdl.codegen.program import (
+from symdl.codegen.ir.nests import Nest, flattened
+from symdl.codegen.ir.program import (
     Dataflow,
     If,
     Kernel,
+    LoopStep,
     Program,
-    Repeat,
     Step,
     written,
 )
-from symdl.codegen.stages import Buffer
+from symdl.codegen.ir.stages import Buffer
+from symdl.codegen.passes.fusion import fuse
+from symdl.codegen.passes.inplace import reuse_storage
+from symdl.codegen.passes.memory import plan_memory
 
 
 def _tile(nest: Nest, cpu: Cpu, fixed: Container[Buffer], before_loop: list[Kernel]) -> list[Kernel]:
@@ -40,10 +40,10 @@ def _schedule(flow: Dataflow, cpu: Cpu, fixed: Container[Buffer]) -> tuple[list[
     program = reuse_storage(fuse(flow), flow.updates)
     steps, before_loop = list[Step](), list[Kernel]()
     for step in program.steps:
-        if isinstance(step, Repeat):
+        if isinstance(step, LoopStep):
             changing = {*step.body.updates, *(stage.out for segment in step.body.segments for stage in segment.stages)}
             is_plain = len(step.body.segments) == 1 and not step.body.segments[0].head
-            # Rows that a trip's product leaves in several caches are best finished where they are.
+            # Rows that an iteration's product leaves in several caches are best finished where they are.
             products = (stage for stage in step.body.segments[0].stages if stage.kind == "product")
             is_shared = any(stage.work >= 64 * cpu.grain for stage in products)
             inside = replace(cpu, grain=cpu.grain // 16) if is_plain and is_shared else cpu

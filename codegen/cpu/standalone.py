@@ -13,7 +13,7 @@ import numpy as np
 from symdl.codegen.cache import digest
 from symdl.codegen.cpu.routine import render_together
 from symdl.codegen.cpu.target import Cpu
-from symdl.codegen.program import FAILED_IN_LOOP, NO_MEMORY, WRONG_GUESS, Allocate, Program
+from symdl.codegen.ir.program import FAILED_IN_LOOP, NO_MEMORY, WRONG_GUESS, Allocate, Program
 
 _SKELETON = Path(__file__).with_suffix(".c")
 _PROBLEMS = {

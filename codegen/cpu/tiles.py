@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from symdl.codegen import expr as E
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.transpositions import can_transpose
-from symdl.codegen.expr import Expr
-from symdl.codegen.nests import Loop
-from symdl.codegen.stages import Stage
-from symdl.codegen.tiling import count_trips
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop
+from symdl.codegen.ir.stages import Stage
+from symdl.codegen.passes.tiling import trip_count
 
 _MOST_ROWS = 12  # each row needs an address register
 _MOST_VECTORS = 6
@@ -40,7 +40,7 @@ def _tiles(
 ) -> Iterator[Tile]:
     """Every way to tile a product and its epilogue, with its cost in cycles."""
     product, *epilogue = stages
-    lanes, depth = cpu.lanes(E.itemsize(product.value.dtype)), E.estimate(count_trips(summed))
+    lanes, depth = cpu.lanes(E.itemsize(product.value.dtype)), E.estimate(trip_count(summed))
     accesses = [product.target, *(load for stage in epilogue for load in (stage.target, *stage.loads))]
     # The rows of several arrays, a power of two apart, would fall into more ways than a cache set has.
     most_rows = _MOST_ROWS if len({stage.out for stage in epilogue}) <= 1 else 8
@@ -49,8 +49,8 @@ def _tiles(
         row_loops = [loop for loop in loops if loop.var not in right.symbols and loop is not column]
         if column.var in left.symbols or not row_loops:
             continue
-        m, n = max(E.estimate(count_trips(row_loops)), 1), max(E.estimate(column.extent), 1)
-        others = E.estimate(count_trips([loop for loop in loops if loop not in (*row_loops, column)]))
+        m, n = max(E.estimate(trip_count(row_loops)), 1), max(E.estimate(column.extent), 1)
+        others = E.estimate(trip_count([loop for loop in loops if loop not in (*row_loops, column)]))
         left_cost = E.itemsize(left.dtype) / 16 * (E.estimate(left.param.nbytes) > _CACHED_BYTES)  # from memory
         pitch = E.stride(right.args[0], column.var)
         is_along_depth = (

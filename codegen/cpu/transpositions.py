@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from symdl.codegen import expr as E
 from symdl.codegen.cpu.loops import VectorTiler, count_chunks, share_of
 from symdl.codegen.cpu.target import Cpu
-from symdl.codegen.expr import Expr
-from symdl.codegen.nests import Loop
-from symdl.codegen.program import Address, Call, For, Kernel, Statement
-from symdl.codegen.stages import Buffer
-from symdl.codegen.tiling import Body, count_trips, crosswise_loads, innermost_run, lets, outer_loops
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop
+from symdl.codegen.ir.program import Address, Call, For, Kernel, Statement
+from symdl.codegen.ir.stages import Buffer
+from symdl.codegen.passes.tiling import Body, crosswise_loads, innermost_run, lets, outer_loops, trip_count
 
 _TILE = 64
 _SHORTEST = 6
@@ -35,7 +35,7 @@ def tile_transposition(body: Body, cpu: Cpu) -> list[Kernel]:
     rows, found = crosswise_loads(loops, run, _SHORTEST) or (loops[0], [])
     if not (found := [load for load in found if can_transpose(load.dtype) and load.cost == 1]):
         return []
-    columns, work = loops[-1], count_trips(loops) * (3 + sum(stage.value.cost for stage in run)) // cpu.lanes(4)
+    columns, work = loops[-1], trip_count(loops) * (3 + sum(stage.value.cost for stage in run)) // cpu.lanes(4)
     tiler = VectorTiler(cpu, count_chunks(work, cpu))
     outer = [loop for loop in loops[:-1] if loop is not rows]
     down, across = tiles = [Loop(E.symbol("tile"), E.ceil_div(loop.extent, _TILE), ()) for loop in (rows, columns)]
@@ -58,5 +58,5 @@ def tile_transposition(body: Body, cpu: Cpu) -> list[Kernel]:
     tiler.lanes[j] = tiler.lanes_for(root for stage in moved for root in (stage.target, stage.value))
     number, numbered = E.symbol("number"), [*outer, *tiles]
     each = [*lets(number, numbered), *copies, *tiler.statements([replace(rows, var=i, extent=height, body=(inner,))])]
-    stretch = For(number, *share_of(count_trips(numbered), tiler.chunks), each)
+    stretch = For(number, *share_of(trip_count(numbered), tiler.chunks), each)
     return [Kernel([*map(tiler.declare, staged.values()), stretch], tiler.chunks, work)]

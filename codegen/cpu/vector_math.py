@@ -11,10 +11,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from symdl.codegen import expr as E
 from symdl.codegen.cpu import coefficients as fits
-from symdl.codegen.expr import Expr, Operand, apply, select
-from symdl.codegen.functions import bits
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr, Operand, apply, select
+from symdl.codegen.ir.functions import bits
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944")

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from symdl.codegen import expr as E
 from symdl.codegen.cpu.derived_math import INLINE, SLOW_AT_ZERO
 from symdl.codegen.cpu.intrinsics import CONVERT, MIX, instruction, intrinsic, transposition
 from symdl.codegen.cpu.target import Cpu
-from symdl.codegen.expr import Expr
-from symdl.codegen.functions import DEFINITIONS
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.functions import DEFINITIONS
+from symdl.codegen.ir.program import Call, For
+from symdl.codegen.ir.stages import Buffer, loads, offset_of
 from symdl.codegen.printer import INFIX, PREFIX, Printer, Value, ctype
-from symdl.codegen.program import Call, For
-from symdl.codegen.stages import Buffer, loads, offset_of
 
 
 def _signed(dtype: str) -> str:

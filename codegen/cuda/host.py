@@ -13,9 +13,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from symdl.codegen import expr as E
 from symdl.codegen.cuda.installation import DeviceError
-from symdl.codegen.expr import Expr
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
 from symdl.codegen.printer import INFIX, indented
 
 _MOST_LEVELS = 20  # Python compiles no more loops in one another

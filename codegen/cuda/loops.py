@@ -11,23 +11,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from symdl.codegen import expr as E
 from symdl.codegen.cuda.wide import widened
-from symdl.codegen.expr import Expr
-from symdl.codegen.memory import aligned
-from symdl.codegen.nests import Loop, leaves, map_stages, runs
-from symdl.codegen.program import CHUNK, THREAD, Call, Declare, For, If, Kernel, Let, Statement, Store, written
-from symdl.codegen.stages import Buffer, Stage
-from symdl.codegen.tiling import (
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop, leaves, map_stages, runs
+from symdl.codegen.ir.program import CHUNK, THREAD, Call, Declare, For, If, Kernel, Let, Statement, Store, written
+from symdl.codegen.ir.stages import Buffer, Stage
+from symdl.codegen.passes.memory import aligned
+from symdl.codegen.passes.tiling import (
     Body,
     Tiler,
-    count_trips,
-    has_independent_trips,
     in_parts,
     innermost_run,
+    is_parallel,
     joined,
     lets,
     outer_loops,
+    trip_count,
 )
 from symdl.cuda_kernels import BLOCK
 
@@ -119,7 +119,7 @@ class _GroupTiler(Tiler):
     def choose(self, body: Body) -> float:
         best = 0.0
         for loop in (item for item in body if isinstance(item, Loop) and self.group > 1):
-            busy = min(E.estimate(loop.extent), self.group) * has_independent_trips(loop)
+            busy = min(E.estimate(loop.extent), self.group) * is_parallel(loop)
             own, inside = busy * (4 if _is_contiguous(loop) else 1), self.choose(loop.body)
             if own > inside:
                 self.put_in_lanes(loop, self.group)
@@ -165,14 +165,14 @@ class _GroupTiler(Tiler):
     def iterate(self, loop: Loop, body: Sequence[Statement]) -> list[Statement]:
         if loop.var not in self.lanes:
             return [For(loop.var, E.ZERO, loop.extent, body)]
-        loop, trip = widened(loop, body) if E.estimate(loop.extent) >= 4 * self.group else (loop, body)
-        return self._fenced([For(loop.var, self.lane, loop.extent, trip, step=E.const(self.group))], body)
+        loop, iteration = widened(loop, body) if E.estimate(loop.extent) >= 4 * self.group else (loop, body)
+        return self._fenced([For(loop.var, self.lane, loop.extent, iteration, step=E.const(self.group))], body)
 
 
 def _choose_group(rows: Sequence[Loop], inner: Body, can_split: bool, in_one_block: bool) -> int:
-    loops = [loop for loop in _inner_loops(inner) if has_independent_trips(loop)]
+    loops = [loop for loop in _inner_loops(inner) if is_parallel(loop)]
     longest = max((E.estimate(loop.extent) for loop in loops), default=0)
-    count = max(E.estimate(count_trips(rows)), 1)
+    count = max(E.estimate(trip_count(rows)), 1)
     reads_along_rows = bool(rows) and not any(_is_contiguous(loop) and E.estimate(loop.extent) >= 8 for loop in loops)
     if longest <= 4 or (reads_along_rows and count >= 32 and can_split and count * longest > 4 * _QUICK_THREADS):
         return 1
@@ -191,10 +191,10 @@ def _split(rows: Sequence[Loop], loop: Loop, group: int, trusts_hints: bool) -> 
     """Cuts the loop inside the rows into parts, if that gives idle threads something to do."""
     probe = _GroupTiler(group, E.ONE, set())
     probe.choose([loop])
-    most = _BUSY_THREADS // (max(E.estimate(count_trips(rows)), 1) * group)
-    least_trips = math.ceil(_STEPS_WORTH_A_PART * group / max(_steps(loop.body), 1))
+    most = _BUSY_THREADS // (max(E.estimate(trip_count(rows)), 1) * group)
+    least_iterations = math.ceil(_STEPS_WORTH_A_PART * group / max(_steps(loop.body), 1))
     unit = max(group, 4) if loop.var in probe.lanes else 1  # keeps each part aligned
-    parts = E.maximum(E.minimum(loop.extent // max(least_trips, unit), most), 1)
+    parts = E.maximum(E.minimum(loop.extent // max(least_iterations, unit), most), 1)
     if most < 2 or (E.estimate(parts) <= 3 if trusts_hints else E.at_most(parts, E.const(3))):
         return None
     part, length = E.symbol("part", hint=0), E.ceil_div(loop.extent, parts * unit) * unit
@@ -210,7 +210,7 @@ def _split(rows: Sequence[Loop], loop: Loop, group: int, trusts_hints: bool) -> 
 def tile_loops(body: Body, is_second_pass: bool = False, in_one_block: bool = False) -> list[Kernel]:
     body, second_passes = _kept_loops_first(body), list[Body]()
     rows, inner = _rows_of(body)
-    only = inner[0] if len(inner) == 1 and isinstance(inner[0], Loop) and has_independent_trips(inner[0]) else None
+    only = inner[0] if len(inner) == 1 and isinstance(inner[0], Loop) and is_parallel(inner[0]) else None
     group = _choose_group(rows, inner, only is not None, in_one_block)
     if (
         only is not None
@@ -221,7 +221,7 @@ def tile_loops(body: Body, is_second_pass: bool = False, in_one_block: bool = Fa
         body, second_passes = cut
         rows, inner = _rows_of(body)
 
-    count = count_trips(rows)
+    count = trip_count(rows)
     read = {buffer for stage, _ in leaves(body) for buffer in (*stage.reads, *[stage.out] * (stage.kind == "write"))}
     tiler = _GroupTiler(
         group, E.minimum(count, count_blocks(count * group, _MOST_BLOCKS_WITH_SCRATCH) * (BLOCK // group)), read
@@ -230,7 +230,7 @@ def tile_loops(body: Body, is_second_pass: bool = False, in_one_block: bool = Fa
     statements: Sequence[Statement] = tiler.iteration(rows[-1], 1) if rows else tiler.statements(inner)
     if rows and group == 1 and E.estimate(count) >= _FEWEST_WIDE_ROWS:
         rows[-1], statements = widened(rows[-1], statements)
-    count, row = count_trips(rows), E.symbol("row")
+    count, row = trip_count(rows), E.symbol("row")
     most = 1 if in_one_block else _MOST_BLOCKS_WITH_SCRATCH if tiler.has_scratch else MOST_BLOCKS
     blocks = count_blocks(count * group, most)
     first = (CHUNK * BLOCK + THREAD) // group

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symdl.codegen import expr as E
 from symdl.codegen.cuda.loops import count_blocks, tile_loops
-from symdl.codegen.expr import Expr
-from symdl.codegen.nests import Loop
-from symdl.codegen.printer import ctype
-from symdl.codegen.program import Call, Kernel, Lambda, Statement, Store
-from symdl.codegen.stages import Stage, identity
-from symdl.codegen.tiling import (
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop
+from symdl.codegen.ir.program import Call, Kernel, Lambda, Statement, Store
+from symdl.codegen.ir.stages import Stage, identity
+from symdl.codegen.passes.tiling import (
     Body,
-    count_trips,
     crosswise_loads,
-    has_independent_trips,
     innermost_run,
+    is_parallel,
     lets,
     outer_loops,
     table_in_parts,
+    trip_count,
 )
+from symdl.codegen.printer import ctype
 from symdl.cuda_kernels import BLOCK
 
 _SCATTER_PIECE = 512  # elements of one write that one warp takes
@@ -38,7 +38,7 @@ def over(
     numbers = [E.symbol("number") for _ in groups]
     indices = [let for number, loops in zip(numbers, groups) for let in lets(number, loops)]
     return Lambda(
-        numbers if value is None else [*numbers, value], [*indices, *body], result, [*map(count_trips, groups)]
+        numbers if value is None else [*numbers, value], [*indices, *body], result, [*map(trip_count, groups)]
     )
 
 
@@ -49,7 +49,7 @@ def combining(name: str, dtype: str) -> Lambda:
 
 def _scan(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
     rows, (along,) = ([loop for loop in loops if (loop.var in stage.reduced) == side] for side in (False, True))
-    count, length = count_trips(rows), E.estimate(along.extent)
+    count, length = trip_count(rows), E.estimate(along.extent)
     rows_are_enough = along is not loops[-1] and E.estimate(count) >= BLOCK
     if stage.combine == "affine" or length < 16 or rows_are_enough:
         return []
@@ -68,11 +68,11 @@ def _scan(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
 
 def _scatter(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
     """Many additions to a small table go into copies of it, which are then summed in order."""
-    apart = [loop for loop in loops if has_independent_trips(loop)]
+    apart = [loop for loop in loops if is_parallel(loop)]
     colliding = [loop for loop in loops if loop not in apart]
     if not colliding:
         return []
-    writes, width, out, target = count_trips(colliding), count_trips(apart), stage.out, stage.target
+    writes, width, out, target = trip_count(colliding), trip_count(apart), stage.out, stage.target
     copies = E.minimum(E.minimum(writes // 32, _MOST_OWNERS), 2 * writes * width // E.maximum(out.size, 1))
     part = Loop(E.symbol("part"), E.maximum(copies, 1) if stage.combine and E.estimate(copies) >= 4 else E.ONE, ())
     owners = E.maximum(E.minimum(writes, _MOST_OWNERS) // part.extent, 1)
@@ -95,8 +95,8 @@ def _transposition(loops: Sequence[Loop], run: Sequence[Stage]) -> list[Kernel]:
     groups = [batch, [rows], [columns]]
     store = Store([(stage.target, E.replace(stage.combined(stage.target), {load: staged})) for stage in run])
     lambdas = over(groups, result=load), over(groups, [store], value=staged)
-    tiles = count_trips(batch) * E.ceil_div(rows.extent, 32) * E.ceil_div(columns.extent, 32)
-    call = Call("transposed_tiles", [*map(count_trips, groups), *lambdas], [ctype(load.dtype)])
+    tiles = trip_count(batch) * E.ceil_div(rows.extent, 32) * E.ceil_div(columns.extent, 32)
+    call = Call("transposed_tiles", [*map(trip_count, groups), *lambdas], [ctype(load.dtype)])
     return [Kernel([call], count_blocks(tiles * BLOCK))]
 
 

@@ -7,13 +7,13 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symdl.codegen import expr as E
 from symdl.codegen.cuda.patterns import combining
-from symdl.codegen.expr import Expr
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.program import Address, Call, For, Lambda, expressions, flat_statements
+from symdl.codegen.ir.spans import ANY, Span, fits_32_bits, span_of
+from symdl.codegen.ir.stages import Buffer
 from symdl.codegen.printer import Printer, Value, ctype
-from symdl.codegen.program import Address, Call, For, Lambda, expressions, flat_statements
-from symdl.codegen.spans import ANY, Span, fits_32_bits, span_of
-from symdl.codegen.stages import Buffer
 from symdl.cuda_kernels import skeleton
 
 _FILES = {
@@ -29,7 +29,7 @@ _LIGHT_BODY = 24
 
 
 def _cost(loop: For) -> int:
-    """Of one trip, with the loops inside it unrolled."""
+    """Of one iteration, with the loops inside it unrolled."""
     inner = math.prod(E.estimate(s.stop) for s in flat_statements(loop.body) if isinstance(s, For))
     return inner * sum(3 if expr.op == "quot" else expr.own_cost for expr in E.walk(expressions(loop.body)))
 
@@ -101,10 +101,10 @@ class CudaPrinter(Printer):
         cost = _cost(loop)
         if loop.start is E.ZERO and E.at_most(loop.stop, E.const(16 if cost <= _LIGHT_BODY else 4)):
             return '_Pragma("unroll") '  # so that the arrays which it indexes can live in registers
-        trips = math.ceil(E.estimate(loop.stop) / max(E.estimate(loop.step), 1))
-        if trips <= 4 and cost <= 5 * _LIGHT_BODY:
-            return f'_Pragma("unroll {max(trips, 1)}") '
-        return f'_Pragma("unroll {max(min(trips, 8 * _LIGHT_BODY // max(cost, _LIGHT_BODY)), 1)}") '
+        iterations = math.ceil(E.estimate(loop.stop) / max(E.estimate(loop.step), 1))
+        if iterations <= 4 and cost <= 5 * _LIGHT_BODY:
+            return f'_Pragma("unroll {max(iterations, 1)}") '
+        return f'_Pragma("unroll {max(min(iterations, 8 * _LIGHT_BODY // max(cost, _LIGHT_BODY)), 1)}") '
 
     def instance(self, function: str, template: Sequence[object]) -> str:
         if function in _FILES:

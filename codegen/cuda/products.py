@@ -6,25 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from symdl.codegen import expr as E
 from symdl.codegen.cuda.loops import count_blocks, tile_loops
 from symdl.codegen.cuda.patterns import over
 from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.cuda.tiles import Problem, choose_tiles
-from symdl.codegen.expr import Expr
-from symdl.codegen.nests import Loop, extents_by_index, flattened, leaves, nested
-from symdl.codegen.printer import ctype
-from symdl.codegen.program import Address, Call, Declare, Kernel, Lambda, Statement, Store
-from symdl.codegen.stages import Buffer, Stage, pair
-from symdl.codegen.tiling import (
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop, extents_by_index, flattened, leaves, nested
+from symdl.codegen.ir.program import Address, Call, Declare, Kernel, Lambda, Statement, Store
+from symdl.codegen.ir.stages import Buffer, Stage, pair
+from symdl.codegen.passes.tiling import (
     Body,
-    count_trips,
-    element_for_each_trip,
+    element_for_each_iteration,
     finishing,
+    iteration_number,
     joining_parts,
     summed_loops,
-    trip_number,
+    trip_count,
 )
+from symdl.codegen.printer import ctype
 from symdl.cuda_kernels import BLOCK
 
 GEMM = "gemm"  # not a skeleton: the host calls cuBLAS
@@ -56,7 +56,7 @@ class _Product:
         """Whether an operand as a plain matrix would be larger than the buffer that it is a view of."""
         loops = [*self.loops, *self.summed]
         return any(
-            E.estimate(count_trips([loop for loop in loops if loop.var in x.symbols])) > E.estimate(x.param.size)
+            E.estimate(trip_count([loop for loop in loops if loop.var in x.symbols])) > E.estimate(x.param.size)
             for x in (self.left, self.right)
         )
 
@@ -64,7 +64,7 @@ class _Product:
         """The summed loops that threads share, and the short ones of a window, which each thread unrolls."""
         count = len(self.summed)
         while len(self.summed) > 1 and count and E.at_most(self.summed[count - 1].extent, E.const(7)):
-            if not E.at_most(count_trips(self.summed[count - 1 :]), E.const(_MOST_TAPS)):
+            if not E.at_most(trip_count(self.summed[count - 1 :]), E.const(_MOST_TAPS)):
                 break
             count -= 1
         return self.summed[:count], self.summed[count:]
@@ -78,7 +78,7 @@ class _Product:
             tuple((E.estimate(loop.extent), stride(self.left, loop), stride(self.right, loop)) for loop in loops)
             for loops in (self.rows, self.columns, *self._split_depth())
         )
-        batches, is_known = E.estimate(count_trips(self.batch)), count_trips(self.summed).op == "const"
+        batches, is_known = E.estimate(trip_count(self.batch)), trip_count(self.summed).op == "const"
         itemsize = E.itemsize(self.left.dtype)
         slowdown = gpu.float64_slowdown if self.left.dtype == "float64" else max(itemsize // 4, 1)
         return Problem(batches, rows, columns, depth, taps, itemsize, is_known, gpu.multiprocessors, slowdown)
@@ -95,7 +95,7 @@ class _Product:
             stores, joins = [(partial, total)], tile_loops(join)
         held = [Buffer(target.dtype, (slot.extent,), "local")[slot.var] for target, _ in stores]
         shared = Buffer(dtype, (E.const(tiles.shared_elements),), "shared")
-        counts = [count_trips(loops) for loops in ([part], self.batch, self.rows, self.columns, depth)]
+        counts = [trip_count(loops) for loops in ([part], self.batch, self.rows, self.columns, depth)]
         places = [[part], self.batch, self.rows, self.columns, [slot]]
         arguments: list[Expr | Address | Lambda] = [
             *counts,
@@ -138,22 +138,22 @@ class _Product:
                     and lead is not None
                     and between is not None
                     and between.is_size
-                    and E.at_most(count_trips(loops), lead)
+                    and E.at_most(trip_count(loops), lead)
                 ):
                     return [], [E.const(transposed), Address(origin), E.maximum(lead, 1), between]
         loops = [loop for group in groups for loop in group]
-        copy, lead = element_for_each_trip(x.dtype, loops), count_trips(across)
+        copy, lead = element_for_each_iteration(x.dtype, loops), trip_count(across)
         kernels = _mapped(loops, [(copy, x)])
-        return kernels, [E.ZERO, Address(copy.param[E.ZERO]), E.maximum(lead, 1), lead * count_trips(down)]
+        return kernels, [E.ZERO, Address(copy.param[E.ZERO]), E.maximum(lead, 1), lead * trip_count(down)]
 
     def as_library_call(self, steady: set[Expr]) -> list[Kernel]:
         copy_left, left = self._matrix(self.left, self.rows, self.summed, steady)
         copy_right, right = self._matrix(self.right, self.summed, self.columns, steady)
         out, loops = self.stage.target, [*self.batch, *self.rows, *self.columns]
         # cuBLAS cannot test the failure flag, so it never writes a shared variable.
-        if out.param.role in ("local", "operand") or out.args[0] is not trip_number(loops):
-            out = element_for_each_trip(out.dtype, loops)
-        sizes = map(count_trips, (self.batch, self.rows, self.columns, self.summed))
+        if out.param.role in ("local", "operand") or out.args[0] is not iteration_number(loops):
+            out = element_for_each_iteration(out.dtype, loops)
+        sizes = map(trip_count, (self.batch, self.rows, self.columns, self.summed))
         call = Call(GEMM, [*sizes, *left, *right, Address(out.param[E.ZERO], is_written=True)], [out.dtype])
         return [
             *copy_left,
@@ -172,8 +172,8 @@ def tile_product(body: Body, gpu: Gpu, steady: set[Expr], in_one_block: bool) ->
     columns = [loop for loop in loops if loop.var not in left.symbols and loop not in rows]
     batch = [loop for loop in loops if loop not in rows + columns]
     product = _Product(stage, [later for later, _ in rest], loops, left, right, batch, rows, columns, summed)
-    terms = E.estimate(count_trips([*loops, *summed]))
-    is_matrix = min(E.estimate(count_trips(side)) for side in (rows, columns)) >= _FEWEST_LIBRARY_ROWS
+    terms = E.estimate(trip_count([*loops, *summed]))
+    is_matrix = min(E.estimate(trip_count(side)) for side in (rows, columns)) >= _FEWEST_LIBRARY_ROWS
     if terms >= _LIBRARY_TERMS and is_matrix and E.is_float(left.dtype) and not product.reads_windows:
         return product.as_library_call(steady)
     return product.as_tiles(gpu, in_one_block)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from symdl.codegen import expr as E
 from symdl.codegen.cuda.host import PythonFunction, runs_on_host
 from symdl.codegen.cuda.loops import MOST_BLOCKS
 from symdl.codegen.cuda.printer import CudaPrinter
 from symdl.codegen.cuda.schedule import library_call, steady_symbols
-from symdl.codegen.expr import Expr
-from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
-from symdl.codegen.program import (
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.program import (
     CHUNK,
     THREAD,
     Address,
@@ -21,16 +20,17 @@ from symdl.codegen.program import (
     Invoke,
     Kernel,
     Let,
+    LoopStep,
     Program,
     Rendered,
-    Repeat,
     Require,
     Step,
     buffers_of,
     flat_statements,
     written,
 )
-from symdl.codegen.stages import Buffer, offset_of
+from symdl.codegen.ir.stages import Buffer, offset_of
+from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 from symdl.cuda_kernels import BLOCK, skeleton
 
 _MOST_PARAMETERS = 512  # 4 KB, the limit before Volta, and on any GPU before CUDA 12.1
@@ -49,7 +49,7 @@ class _RoutinePrinter:
         self.pointers: dict[Buffer, Expr] = {}
         self.regions: dict[Expr, str] = {}
         self.block_words = self.arenas = self.sites = 0
-        self.waiting: list[Kernel | Repeat] = []  # for the next stretch
+        self.waiting: list[Kernel | LoopStep] = []  # for the next stretch
         for position, extent in enumerate(program.extents):
             self._define(extent, f"extents[{position}]")
 
@@ -133,13 +133,13 @@ class _RoutinePrinter:
         return self.kernels.add(kernel, text), list(formals.values())
 
     def _launches(
-        self, items: Sequence[Kernel | Repeat], body: PythonFunction, block: Expr, words: dict[Expr, int]
+        self, items: Sequence[Kernel | LoopStep], body: PythonFunction, block: Expr, words: dict[Expr, int]
     ) -> None:
         for item in items:
-            if isinstance(item, Repeat):
+            if isinstance(item, LoopStep):
                 with body.counting(item.var, body.value(item.count), "inner"):
                     self._launches(
-                        [step for step in item.body.steps if isinstance(step, Kernel | Repeat)], body, block, words
+                        [step for step in item.body.steps if isinstance(step, Kernel | LoopStep)], body, block, words
                     )
             elif call := library_call(item):
                 given = [x for x in call.arguments if isinstance(x, Address | Expr)]
@@ -172,23 +172,23 @@ class _RoutinePrinter:
         if self.waiting:
             self.run.line(self._stretch())
 
-    def _is_replayable(self, loop: Repeat) -> bool:
+    def _is_replayable(self, loop: LoopStep) -> bool:
         """Whether all that the host does for a loop can be done once, before it."""
-        counters = {loop.var, *(step.var for step in loop.body.all_steps() if isinstance(step, Repeat))}
+        counters = {loop.var, *(step.var for step in loop.body.all_steps() if isinstance(step, LoopStep))}
         for step in (loop, *loop.body.all_steps()):
             match step:
-                case Invoke() | Repeat(stop=Expr()):
+                case Invoke() | LoopStep(stop=Expr()):
                     return False
-                case Let(value=expr) | Require(condition=expr) | Repeat(count=expr) | Allocate(arena_bytes=expr):
+                case Let(value=expr) | Require(condition=expr) | LoopStep(count=expr) | Allocate(arena_bytes=expr):
                     if not (runs_on_host(expr, self.arguments) and counters.isdisjoint(expr.symbols)):
                         return False
         return True
 
-    def _before_replay(self, loop: Repeat, runs: Expr) -> None:
-        """`runs` is whether the loops around this one make any trip."""
+    def _before_replay(self, loop: LoopStep, runs: Expr) -> None:
+        """`runs` is whether the loops around this one make any iteration."""
         runs = runs & (loop.count > 0)
         for step in loop.body.steps:
-            if isinstance(step, Repeat):
+            if isinstance(step, LoopStep):
                 self._before_replay(step, runs)
             elif isinstance(step, Require):
                 self._step(replace(step, condition=step.condition | ~runs))
@@ -197,22 +197,22 @@ class _RoutinePrinter:
             elif isinstance(step, Let):
                 self._step(step)
 
-    def _repeat(self, loop: Repeat) -> None:
+    def _repeat(self, loop: LoopStep) -> None:
         if self._is_replayable(loop):
             self._before_replay(loop, E.TRUE)
             self.waiting.append(loop)
             return
         self._flush()
         if loop.stop is not None:
-            self._define(loop.trips, "0")
-        with self.run.counting(loop.var, self.run.value(loop.count), "trip") as name:
+            self._define(loop.iterations, "0")
+        with self.run.counting(loop.var, self.run.value(loop.count), "iteration") as name:
             self.variables[loop.var] = name
             for step in loop.body.steps:
                 self._step(step)
             if loop.stop is None:
                 self._flush()
             else:
-                self.run.line(f"{self.variables[loop.trips]} += 1")
+                self.run.line(f"{self.variables[loop.iterations]} += 1")
                 self.run.line(f"if {self._stretch(loop.stop)}: break")
 
     def _invoke(self, step: Invoke) -> None:
@@ -229,7 +229,7 @@ class _RoutinePrinter:
         match step:
             case Kernel():
                 self.waiting.append(step)
-            case Repeat():
+            case LoopStep():
                 self._repeat(step)
             case Invoke():
                 self._invoke(step)

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from symdl.codegen import expr as E
 from symdl.codegen.cuda.host import runs_on_host
 from symdl.codegen.cuda.loops import tile_loops
 from symdl.codegen.cuda.patterns import tile_pattern
 from symdl.codegen.cuda.products import GEMM, tile_product
 from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.cuda.tiles import MOST_MERGEABLE_BYTES
-from symdl.codegen.expr import Expr
-from symdl.codegen.fusion import Group, fuse
-from symdl.codegen.inplace import reuse_storage
-from symdl.codegen.memory import plan_memory
-from symdl.codegen.nests import Nest, flattened, map_stages, nested
-from symdl.codegen.program import (
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Nest, flattened, map_stages, nested
+from symdl.codegen.ir.program import (
     THREAD,
     Call,
     Dataflow,
@@ -27,8 +24,8 @@ from symdl.codegen.program import (
     Invoke,
     Kernel,
     Let,
+    LoopStep,
     Program,
-    Repeat,
     Require,
     Segment,
     Statement,
@@ -38,7 +35,10 @@ from symdl.codegen.program import (
     flat_statements,
     written,
 )
-from symdl.codegen.stages import Buffer, Stage, offset_of
+from symdl.codegen.ir.stages import Buffer, Stage, offset_of
+from symdl.codegen.passes.fusion import Group, fuse
+from symdl.codegen.passes.inplace import reuse_storage
+from symdl.codegen.passes.memory import plan_memory
 from symdl.cuda_kernels import BLOCK
 
 _MOST_MERGED = 12
@@ -70,12 +70,12 @@ def _with_failure_flag(segment: Segment, arguments: int) -> tuple[Segment, dict[
 
 
 def steady_symbols(program: Program, outside: set[Expr]) -> set[Expr]:
-    """Those that follow from extents and the numbers of trips, and so may be fixed in a CUDA graph."""
+    """Those that follow from extents and the numbers of iterations, and so may be fixed in a CUDA graph."""
     steady = outside.union(program.extents)
     for step in program.steps:
         if isinstance(step, Let) and step.value.symbols <= steady and all(e.op != "load" for e in E.walk([step.value])):
             steady.add(step.symbol)
-        elif isinstance(step, Repeat):
+        elif isinstance(step, LoopStep):
             steady.add(step.var)
             steady |= steady_symbols(step.body, steady) if isinstance(step.body, Program) else set()
     return steady
@@ -134,7 +134,7 @@ def _steps(
         elif isinstance(step, Require) and not unread:
             yield from _read_back(holds := E.symbol("holds", "bool"), step.condition, arguments)
             yield Require(holds, step.status)
-        elif isinstance(step, Repeat):
+        elif isinstance(step, LoopStep):
             yield _loop(step, gpu, arguments, steady)
         elif isinstance(step, Invoke):
             yield step
@@ -183,27 +183,29 @@ def _merged(steps: Iterable[Step]) -> Iterator[Step]:
             yield step
 
 
-def _repeated(trip: Kernel, var: Expr, start: Expr, stop: Expr) -> Kernel:
+def _repeated(iteration: Kernel, var: Expr, start: Expr, stop: Expr) -> Kernel:
     def in_loop(nest: Nest) -> Nest:
         body = map_stages(nest.body, lambda stage: stage.substituted({var: start + var}))
         return Nest(nested({var: stop - start}, *body))
 
-    body = [For(var, start, stop, [*trip.body, Call("sync_group", template=[BLOCK])])]
-    return replace(trip, body=body, nests=tuple(map(in_loop, trip.nests)))
+    body = [For(var, start, stop, [*iteration.body, Call("sync_group", template=[BLOCK])])]
+    return replace(iteration, body=body, nests=tuple(map(in_loop, iteration.nests)))
 
 
-def _loop(loop: Repeat, gpu: Gpu, arguments: int, steady: set[Expr]) -> Step:
-    """A loop of tiny kernels runs inside one, where a trip costs a barrier and not a launch."""
+def _loop(loop: LoopStep, gpu: Gpu, arguments: int, steady: set[Expr]) -> Step:
+    """A loop of tiny kernels runs inside one, where an iteration costs a barrier and not a launch."""
     segments, is_one_sided = loop.body.segments, E.at_most(loop.count, E.ONE)
     is_plain = len(segments) == 1 and not (segments[0].head or segments[0].checks) and loop.stop is None
     if is_plain and not is_one_sided and _is_tiny(segments[0].stages, _TINY_TRIP):
         program = _ordered(loop.body, gpu, arguments, steady, in_one_block=True)
         kernels = [step for step in program.steps if isinstance(step, Kernel) and _is_mergeable(step)]
         if 0 < len(kernels) == len(program.steps) and _can_join(kernels):
-            trip, launch = _joined(kernels), E.symbol("launch")
+            iteration, launch = _joined(kernels), E.symbol("launch")
             if E.at_most(loop.count, E.const(_MOST_TRIPS)):
-                return _repeated(trip, loop.var, E.ZERO, loop.count)
-            some = _repeated(trip, loop.var, launch * _MOST_TRIPS, E.minimum((launch + 1) * _MOST_TRIPS, loop.count))
+                return _repeated(iteration, loop.var, E.ZERO, loop.count)
+            some = _repeated(
+                iteration, loop.var, launch * _MOST_TRIPS, E.minimum((launch + 1) * _MOST_TRIPS, loop.count)
+            )
             program = plan_memory(replace(program, steps=[some]))
             return replace(loop, var=launch, count=E.ceil_div(loop.count, _MOST_TRIPS), body=program)
     return replace(loop, body=schedule(loop.body, gpu, arguments, steady))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from symdl.codegen import expr as E
-from symdl.codegen.expr import Expr
-from symdl.codegen.nests import Loop
-from symdl.codegen.program import Address, Call, Declare, For, If, Statement, Store
-from symdl.codegen.stages import Buffer, loads
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.nests import Loop
+from symdl.codegen.ir.program import Address, Call, Declare, For, If, Statement, Store
+from symdl.codegen.ir.stages import Buffer, loads
 
 _WIDE_BYTES = 16  # every buffer starts on such a boundary
 _MOST_REPEATED_OPERATIONS = 60  # a longer body is not bound by memory

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from symdl.configuration import change_flags
-from symdl.types import dtype_name
+from symdl.graph.types import dtype_name
 
 __all__ = ["_asarray", "change_flags"]
 

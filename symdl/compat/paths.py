@@ -1,15 +1,15 @@
 """Where the contents of Theano's modules are in symdl, and what to use for those that are nowhere."""
 
 _TENSOR = "tensor compat.tensor_names"
-_GRAPH = "gof gof.graph errors compat.pickles trial_values"
-_COMPILE = "compile compile.modes compat.compile_names ."
+_GRAPH = "gof gof.graph errors compat.pickles interpreter.test_values"
+_COMPILE = "compile lowering.modes compat.compile_names ."
 _LOOPS = "compat.loop_names control.scans gof.graph ."
 _GPU = "tensor.nnet.dnn compat.gpu_names"
 
 # Theano's modules: symdl's modules that hold their names. `a.{b,c}` is a.b and a.c, and `.` is the package itself.
 # A module also looks first in the one of its own name, if symdl has that and it is not listed.
 _TABLE = {
-    ".": "compat.loop_names . gof compile.modes compat.core_names",
+    ".": "compat.loop_names . gof lowering.modes compat.core_names",
     "{configparser,configdefaults}": "configuration",
     "{gradient,ifelse,printing,sandbox,misc,tests}": "",
     "{updates,version} misc.safe_asarray": ". compat.core_names",

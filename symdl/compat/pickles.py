@@ -16,9 +16,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from symdl.errors import refusal
-from symdl.shared_variables import SharedObject, SharedVariable, shared
-from symdl.types import TensorType
+from symdl.errors import user_error
+from symdl.graph.shared_variables import SharedObject, SharedVariable, shared
+from symdl.graph.types import TensorType
 
 __all__ = ["Container", "scratchpad"]
 
@@ -50,7 +50,7 @@ class Remnant:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         advice = "only shared variables work, so build the model again and give it their values"
-        raise refusal(TypeError, f"this {type(self).__name__} is from a pickle of Theano's; {advice}")
+        raise user_error(TypeError, f"this {type(self).__name__} is from a pickle of Theano's; {advice}")
 
     __array__ = eval = __call__
 

@@ -1,6 +1,6 @@
 """Theano's other names for what is in `symdl.tensor`."""
 
-from symdl.shared_variables import SharedVariable, shared
+from symdl.graph.shared_variables import SharedVariable, shared
 
 TensorSharedVariable = ScalarSharedVariable = SharedVariable
 _shared = tensor_constructor = shared

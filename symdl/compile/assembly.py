@@ -6,26 +6,26 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from symdl.checks import label
-from symdl.compile.computation import Computation
-from symdl.compile.modes import Mode
+from symdl.analysis.checks import label
+from symdl.analysis.stand_ins import as_pairs, as_type_of
 from symdl.control.branches import made_lazy
-from symdl.errors import MissingInputError, NullTypeGradError, UnusedInputError, refusal
-from symdl.gradient_rules import NullType
+from symdl.control.state import discharge, has_own_default_update, written_state
+from symdl.errors import MissingInputError, NullTypeGradError, UnusedInputError, user_error
 from symdl.graph import Constant, Variable, mentioned, replace, toposort
-from symdl.shared_variables import SharedVariable
-from symdl.stand_ins import as_pairs, as_type_of
-from symdl.state import discharge, has_own_default_update, written_state
+from symdl.graph.shared_variables import SharedVariable
+from symdl.lowering.computation import Computation
+from symdl.lowering.modes import Mode
 from symdl.tensor import as_tensor_variable
+from symdl.transforms.overrides import NullType
 
 
 def _explicit_updates(given: Any) -> dict[SharedVariable, Variable]:
     updates: dict[SharedVariable, Variable] = {}
     for target, value in as_pairs(given, "updates"):
         if not isinstance(target, SharedVariable):
-            raise refusal(TypeError, f"only shared variables can be updated, and {target} is not one")
+            raise user_error(TypeError, f"only shared variables can be updated, and {target} is not one")
         if target in updates:
-            raise refusal(ValueError, f"{label(target)} is updated twice")
+            raise user_error(ValueError, f"{label(target)} is updated twice")
         updates[target] = as_type_of(target, value, "update")
     return updates
 
@@ -34,12 +34,12 @@ def _check_inputs(inputs: Sequence[Variable]) -> None:
     seen = set()
     for x in inputs:
         if not isinstance(x, Variable):
-            raise refusal(TypeError, f"inputs must be symbolic variables, not {type(x).__name__}")
+            raise user_error(TypeError, f"inputs must be symbolic variables, not {type(x).__name__}")
         if isinstance(x, SharedVariable | Constant):
             kind = "a constant" if isinstance(x, Constant) else "shared"
-            raise refusal(TypeError, f"{x} is {kind} and cannot be an input; use givens to replace it")
+            raise user_error(TypeError, f"{x} is {kind} and cannot be an input; use givens to replace it")
         if x in seen:
-            raise refusal(UnusedInputError, f"{label(x)} is listed twice among the inputs")
+            raise user_error(UnusedInputError, f"{label(x)} is listed twice among the inputs")
         seen.add(x)
 
 
@@ -49,9 +49,9 @@ def _replacements(inputs: Sequence[Variable], givens: Any) -> dict[Variable, Var
     given = {}
     for old, new in as_pairs(givens, "givens"):
         if not isinstance(old, Variable):
-            raise refusal(TypeError, f"givens replace symbolic variables, not {type(old).__name__}")
+            raise user_error(TypeError, f"givens replace symbolic variables, not {type(old).__name__}")
         if old in cuts or old in given:
-            raise refusal(RuntimeError, f"givens cannot replace {label(old)}: it is an input, or given already")
+            raise user_error(RuntimeError, f"givens cannot replace {label(old)}: it is an input, or given already")
         given[old] = as_type_of(old, new, "replacement")
     return cuts | dict(zip(given, replace(list(given.values()), cuts)))
 
@@ -70,7 +70,9 @@ def _one_update_each(
     is_explicit = {owners[x] for x in explicit}
     for x, new in new_values.items():
         if (owner := owners[x]) in latest and owner in is_explicit:
-            raise refusal(ValueError, "a shared variable and its clone, which has the same storage, are both updated")
+            raise user_error(
+                ValueError, "a shared variable and its clone, which has the same storage, are both updated"
+            )
         latest[owner] = replace([new], {x: latest[owner]})[0] if owner in latest else new
     return list(latest), list(latest.values())
 
@@ -78,7 +80,7 @@ def _one_update_each(
 def report_unused_input(position: int, name: str, action: str) -> None:
     message = f"input {position}, {name}, is not used; pass on_unused_input='ignore' if that is meant"
     if action == "raise":
-        raise refusal(UnusedInputError, message)
+        raise user_error(UnusedInputError, message)
     warnings.warn(message, stacklevel=5)
 
 
@@ -93,7 +95,7 @@ def build_computation(
 ) -> Computation:
     _check_inputs(inputs)
     if not isinstance(no_default_updates, bool | list | tuple | set):
-        raise refusal(TypeError, "no_default_updates must be True, False or a list of shared variables")
+        raise user_error(TypeError, "no_default_updates must be True, False or a list of shared variables")
     replacements, given = _replacements(inputs, givens), _explicit_updates(updates)
 
     def may_move(x: SharedVariable) -> bool:
@@ -130,8 +132,10 @@ def build_computation(
     for x in seen:
         if x.op is None and x not in supplied and not isinstance(x, SharedVariable | Constant):
             if isinstance(x.type, NullType):
-                raise refusal(NullTypeGradError, x.type.why_null, x.origin)
-            raise refusal(MissingInputError, f"{label(x)} ({x.type}) is needed, but is not among the inputs", x.origin)
+                raise user_error(NullTypeGradError, x.type.why_null, x.origin)
+            raise user_error(
+                MissingInputError, f"{label(x)} ({x.type}) is needed, but is not among the inputs", x.origin
+            )
     used = supplied if on_unused_input == "ignore" or seen.keys() >= supplied else mentioned(traced, replacements)
     for position, x in enumerate(arguments):
         if x not in used:

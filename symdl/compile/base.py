@@ -12,19 +12,19 @@ import numpy as np
 
 import symdl
 from symdl.codegen.cuda.target import Gpu
-from symdl.compile.computation import Computation, In, Out
-from symdl.compile.interpreter import failure
-from symdl.compile.routine import Target
-from symdl.compile.variants import Variant, generic
-from symdl.compile.watching import Instrument, Stopwatch
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
+from symdl.graph.shared_variables import SharedVariable
+from symdl.interpreter.evaluation import failure
 from symdl.locks import IMPORTING, new_lock
-from symdl.shared_variables import SharedVariable
+from symdl.lowering.computation import Computation, In, Out
+from symdl.lowering.routine import Target
+from symdl.lowering.variants import Variant, generic
+from symdl.lowering.watching import Instrument, Stopwatch
 
 if TYPE_CHECKING:
-    from symdl.compile.generate import Generated
-    from symdl.inspecting.profiling import ProfileStats
+    from symdl.inspecting.modes.profiling import ProfileStats
+    from symdl.lowering.generate import Generated
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Function:
         return f"<symdl function {self.name or ''}({', '.join(map(str, self.computation.inputs))})>"
 
     def _repr_svg_(self) -> str | None:
-        from symdl.inspecting.drawing import notebook_svg
+        from symdl.inspecting.pictures.drawing import notebook_svg
 
         return notebook_svg(self)
 
@@ -73,7 +73,7 @@ class Function:
         name = self._parameters[position].name
         return f"argument {position}" + (f" ({str(name)[:60]!r})" if name else "")
 
-    @brief
+    @filter_traceback
     def _convert(self, position: int, value: Any) -> np.ndarray:
         spec = self._parameters[position]
         array = spec.variable.type.filter(value, spec.strict, spec.allow_downcast, self._subject(position))
@@ -82,24 +82,24 @@ class Function:
     def _position(self, key: Any) -> int:
         found = [n for n, spec in enumerate(self._parameters) if key in (n, spec.name, spec.variable)]
         if len(found) != 1:
-            raise refusal(TypeError, f"this function has {'several inputs' if found else 'no input'} named {key!r}")
+            raise user_error(TypeError, f"this function has {'several inputs' if found else 'no input'} named {key!r}")
         return found[0]
 
     def _bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
         count = len(self._parameters)
         if len(args) > count:
-            raise refusal(TypeError, f"this function takes {count} arguments, but was given {len(args)}")
+            raise user_error(TypeError, f"this function takes {count} arguments, but was given {len(args)}")
         given = dict(enumerate(args))
         for key, value in keywords.items():
             if (position := self._position(key)) in given:
-                raise refusal(TypeError, f"{self._subject(position)} was given twice")
+                raise user_error(TypeError, f"{self._subject(position)} was given twice")
             given[position] = value
         given = self._defaults | given
         if len(given) < count:
-            raise refusal(TypeError, f"{self._subject(min(set(range(count)) - given.keys()))} is missing")
+            raise user_error(TypeError, f"{self._subject(min(set(range(count)) - given.keys()))} is missing")
         return [given[position] for position in range(count)]
 
-    @brief
+    @filter_traceback
     def _call_slowly(self, /, *args: Any, **keywords: Any) -> Any:
         if self._direct:
             return self._run(*self._bind(args, keywords))
@@ -116,12 +116,12 @@ class Function:
 
     __call__ = _call_slowly
 
-    @brief
+    @filter_traceback
     def __getitem__(self, key: Any) -> Any:
         """The default or kept value of an input, given its position, name or variable."""
         return self._defaults.get(self._position(key))
 
-    @brief
+    @filter_traceback
     def __setitem__(self, key: Any, value: Any) -> None:
         self._defaults[self._position(key)] = self._convert(self._position(key), value).copy()
 
@@ -154,7 +154,7 @@ class Function:
             "name": self.name,
         }
 
-    @brief
+    @filter_traceback
     def copy(
         self,
         share_memory: bool = False,
@@ -170,9 +170,9 @@ class Function:
         swap, arguments = swap or {}, self._arguments(not delete_updates)
         for old, new in swap.items():
             if old not in self.computation.shared:
-                raise refusal(ValueError, f"{old} is not a shared variable of this function")
+                raise user_error(ValueError, f"{old} is not a shared variable of this function")
             if not isinstance(new, SharedVariable) or new.type != old.type:
-                raise refusal(TypeError, f"{old} can be swapped only for a shared variable of its type, {old.type}")
+                raise user_error(TypeError, f"{old} can be swapped only for a shared variable of its type, {old.type}")
         updates = [(swap.get(x, x), value) for x, value in arguments["updates"].items()]
         return _remade(arguments | {"updates": updates, "givens": swap, "name": name or self.name, "profile": profile})
 
@@ -200,15 +200,17 @@ class Function:
         stopwatch: Stopwatch | None = None,
     ) -> Generated:
         with IMPORTING:
-            from symdl.codegen.builder import AlwaysFails
-            from symdl.compile.generate import generate
+            from symdl.codegen.building.builder import AlwaysFails
+            from symdl.lowering.generate import generate
 
         try:
             return generate(self.computation, variant, target, instrument, stopwatch)
         except AlwaysFails as doomed:
             check = self.computation.check_with(doomed.status)
             if len(args) < len(self._parameters):
-                raise refusal(check.error, "no arguments can pass this operation's checks", check.node.origin) from None
+                raise user_error(
+                    check.error, "no arguments can pass this operation's checks", check.node.origin
+                ) from None
             raise failure(check, self._leaves(args)) from None
 
     def _innermost(self, args: Sequence[Any]) -> tuple[Function, Sequence[Any]]:
@@ -223,13 +225,13 @@ class Function:
         shapes = tuple(value.shape for value in engine._leaves(values).values())
         return engine, next((v for v in self._variants if v.extents(shapes) is not None), Variant(shapes)), values
 
-    @brief
+    @filter_traceback
     def source(self, *args: Any, **keywords: Any) -> str:
         """The generated C or CUDA: for example arguments, or else of the newest routine, or else for any extents."""
         engine, variant, values = self._variant_for(args, keywords)
         return self._variants.get(variant) or engine._generate(variant, values, engine._target).routine.source
 
-    @brief
+    @filter_traceback
     def export(
         self, folder: Any, *args: Any, name: str | None = None, simd: str = "portable", threads: int = 1
     ) -> None:

@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from symdl.checks import label
+from symdl.analysis.checks import label
 from symdl.codegen.cache import Entry, digest, source_digest
-from symdl.codegen.program import FAILED_IN_LOOP
+from symdl.codegen.ir.program import FAILED_IN_LOOP
 from symdl.compile.base import Function
-from symdl.compile.computation import Computation
-from symdl.compile.interpreter import Interpreter, Rehearsal, failure
-from symdl.compile.routine import Routine
-from symdl.compile.variants import Strides, Variant, next_variant, why_not
-from symdl.compile.watching import Instrument, Stopwatch
 from symdl.configuration import configured_cache
-from symdl.control.callbacks import call_python
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Constant
+from symdl.graph.primitives import Callback
+from symdl.interpreter.evaluation import DryRun, Interpreter, failure
 from symdl.locks import new_lock
-from symdl.primitives import Callback
+from symdl.lowering.computation import Computation
+from symdl.lowering.routine import Routine
+from symdl.lowering.variants import Strides, Variant, next_variant, why_not
+from symdl.lowering.watching import Instrument, Stopwatch
+from symdl.tensor.callbacks import call_python
 
 if TYPE_CHECKING:
-    from symdl.compile.generate import Generated
+    from symdl.lowering.generate import Generated
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -68,7 +68,7 @@ class CompiledFunction(Function):
         """Those of the arguments that the first routine is to read where they lie."""
         return ()
 
-    @brief
+    @filter_traceback
     def _specialize(self, tried: int, args: Sequence[Any]) -> None:
         """Adds a routine that takes these arguments, which none of the first `tried` did."""
         with self._compiling:
@@ -122,12 +122,12 @@ class CompiledFunction(Function):
         call = partial(call_python, op, node.origin, arrays)
         return self._instrument.called_back(op, arrays, call) if self._instrument else call()
 
-    @brief
+    @filter_traceback
     def _fail(self, status: int, args: Sequence[Any]) -> None:
-        if status == FAILED_IN_LOOP:  # the interpreter finds the trip and the values
+        if status == FAILED_IN_LOOP:  # the interpreter finds the iteration and the values
             _, roots, checks, conditions, _ = self.computation.optimized
-            Rehearsal(roots, checks, conditions)(self._leaves(args))
-            raise refusal(ValueError, "a check inside a loop failed, by so little that the interpreter passes it")
+            DryRun(roots, checks, conditions)(self._leaves(args))
+            raise user_error(ValueError, "a check inside a loop failed, by so little that the interpreter passes it")
         if status < 0:
-            raise refusal(MemoryError, "the arrays of this call are too large to allocate")
+            raise user_error(MemoryError, "the arrays of this call are too large to allocate")
         raise failure(self.computation.check_with(status), self._leaves(args))

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from symdl.analysis.stand_ins import as_pairs
 from symdl.compile.assembly import report_unused_input
 from symdl.compile.base import Function, Returns
-from symdl.compile.computation import Computation, In
 from symdl.compile.wrapping import Wrapper
-from symdl.compound import Compound
-from symdl.errors import brief
+from symdl.errors import filter_traceback
 from symdl.graph import toposort
-from symdl.stand_ins import as_pairs
+from symdl.graph.compound import Compound
+from symdl.lowering.computation import Computation, In
 
 
 def _parts(x: Any) -> Sequence[Any]:
@@ -74,7 +74,7 @@ class CompoundFunction(Wrapper):
         ]
         return _flattened(specs)
 
-    @brief
+    @filter_traceback
     def _convert(self, position: int, value: Any) -> Any:
         spec = self._parameters[position]
         return spec.variable.type.filter(value, spec.strict, spec.allow_downcast, self._subject(position))

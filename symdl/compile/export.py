@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from symdl.checks import Check
+from symdl.analysis.checks import Check
 from symdl.codegen.cpu.standalone import Alternative, Array, Library
 from symdl.codegen.cpu.target import INSTRUCTION_SETS, MOST_THREADS, Cpu
 from symdl.codegen.files import write_whole
-from symdl.codegen.program import Invoke
+from symdl.codegen.ir.program import Invoke
 from symdl.compile.base import Function
-from symdl.compile.generate import GENERATING, Generated
-from symdl.compile.variants import Variant, generic
 from symdl.configuration import parse_simd
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Constant, Variable
-from symdl.shared_variables import holding
+from symdl.graph.shared_variables import holding
+from symdl.lowering.generate import GENERATING, Generated
+from symdl.lowering.variants import Variant, generic
 
 
 def _array(x: Variable, value: np.ndarray | None = None, is_fixed: bool = False) -> Array:
@@ -51,9 +51,9 @@ def _cpu(simd: str, threads: int) -> Cpu:
     try:
         chosen = parse_simd(simd)
     except ValueError as error:
-        raise refusal(ValueError, f"simd cannot be {simd!r}: {error}") from None
+        raise user_error(ValueError, f"simd cannot be {simd!r}: {error}") from None
     if not isinstance(threads, int) or not 1 <= threads <= MOST_THREADS:
-        raise refusal(ValueError, f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
+        raise user_error(ValueError, f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
     return Cpu(INSTRUCTION_SETS[chosen], threads)
 
 
@@ -61,14 +61,14 @@ def _refuse_callbacks(function: Function, generated: Generated) -> None:
     for step in generated.program.all_steps():
         if isinstance(step, Invoke):
             op, node = function.computation.numbered_callbacks[step.function]
-            raise refusal(NotImplementedError, f"cannot export {op.name}, which calls Python", node.origin)
+            raise user_error(NotImplementedError, f"cannot export {op.name}, which calls Python", node.origin)
 
 
 def export(function: Function, folder: Any, args: Sequence[Any], name: str | None, simd: str, threads: int) -> None:
     if name is None:
         name = re.sub(r"[^A-Za-z0-9_]+", "_", str(function.name or "")).lstrip("0123456789_") or "model"
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-        raise refusal(ValueError, f"the name must be ASCII letters, digits and underscores, for C; {name!r} is not")
+        raise user_error(ValueError, f"the name must be ASCII letters, digits and underscores, for C; {name!r} is not")
     cpu, (engine, own, examples) = _cpu(simd, threads), function._variant_for(args, {})
     computation, alternatives = engine.computation, []
     with holding(x.cell for x in computation.shared):

@@ -9,22 +9,22 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from symdl.analysis.stand_ins import as_type_of
 from symdl.codegen.cpu.target import INSTRUCTION_SETS, Cpu, available_threads, supported_instruction_sets
 from symdl.codegen.cpu.toolchain import CompilerError
 from symdl.codegen.cuda.target import Gpu
 from symdl.compile.assembly import build_computation
 from symdl.compile.base import Function, Returns
 from symdl.compile.compounds import CompoundFunction, CompoundReturns, report_unused, tensor_pairs, tensors_of
-from symdl.compile.computation import In, Out
 from symdl.compile.interpreted import InterpretedFunction
-from symdl.compile.modes import Mode, get_mode
 from symdl.compile.native import native_function_class
-from symdl.compile.routine import Target
 from symdl.compile.wrapping import Engine
-from symdl.compound import Compound
 from symdl.configuration import config, parse_device
-from symdl.errors import brief, refusal
-from symdl.stand_ins import as_type_of
+from symdl.errors import filter_traceback, user_error
+from symdl.graph.compound import Compound
+from symdl.lowering.computation import In, Out
+from symdl.lowering.modes import Mode, get_mode
+from symdl.lowering.routine import Target
 
 
 @cache
@@ -40,7 +40,7 @@ def _function_class(mode: Mode, target: Target) -> type[Function]:
     if mode.name == "FAST_COMPILE":
         return InterpretedFunction
     if mode.name == "NanGuardMode":
-        from symdl.inspecting.nan_guard import GuardedFunction
+        from symdl.inspecting.modes.nan_guard import GuardedFunction
 
         return GuardedFunction
     if isinstance(target, Cpu):
@@ -53,11 +53,11 @@ def _function_class(mode: Mode, target: Target) -> type[Function]:
 def _engine(mode: Mode, target: Target, profile: Any) -> Engine:
     engine: Engine = _function_class(mode, target)
     if mode.name == "DebugMode":
-        from symdl.inspecting.debugging import VerifiedFunction
+        from symdl.inspecting.modes.debugging import VerifiedFunction
 
         engine = partial(VerifiedFunction, engine)
     if config.profile if profile is None else profile:
-        from symdl.inspecting.profiling import ProfiledFunction
+        from symdl.inspecting.modes.profiling import ProfiledFunction
 
         engine = partial(ProfiledFunction, profile, engine)
     return engine
@@ -66,7 +66,7 @@ def _engine(mode: Mode, target: Target, profile: Any) -> Engine:
 def configured_cpu() -> Cpu:
     supported = supported_instruction_sets()
     if config.simd not in ("auto", *supported):
-        raise refusal(ValueError, f"this processor lacks simd={config.simd}; it has {', '.join(supported)}")
+        raise user_error(ValueError, f"this processor lacks simd={config.simd}; it has {', '.join(supported)}")
     return Cpu(
         INSTRUCTION_SETS[supported[0] if config.simd == "auto" else config.simd], config.threads or available_threads()
     )
@@ -76,7 +76,7 @@ def _target(given: Any) -> Target:
     try:
         device = parse_device(config.device if given is None else given)
     except ValueError as error:
-        raise refusal(ValueError, f"the device cannot be {given!r}: {error}") from None
+        raise user_error(ValueError, f"the device cannot be {given!r}: {error}") from None
     return configured_cpu() if device == "cpu" else Gpu(int(device.lstrip(string.ascii_letters) or 0))
 
 
@@ -104,7 +104,7 @@ def _listed(outputs: Any) -> tuple[list[Any], Returns]:
     return [outputs], Returns(single=True)
 
 
-@brief
+@filter_traceback
 def function(
     inputs: Any,
     outputs: Any = None,
@@ -127,9 +127,9 @@ def function(
     always on the CPU. `device` is 'cpu', 'cuda' or 'cuda<number>'. These and `profile` default to `config`.
     """
     if not isinstance(inputs, list | tuple):
-        raise refusal(TypeError, "the inputs must be in a list, even if there is only one")
+        raise user_error(TypeError, "the inputs must be in a list, even if there is only one")
     if on_unused_input not in (None, "raise", "warn", "ignore"):
-        raise refusal(ValueError, f"on_unused_input must be 'raise', 'warn' or 'ignore', not {on_unused_input!r}")
+        raise user_error(ValueError, f"on_unused_input must be 'raise', 'warn' or 'ignore', not {on_unused_input!r}")
     mode, target = get_mode(mode), _target(device)
     parameters = [_parameter(given, allow_input_downcast) for given in inputs]
     listed, returns = _listed(outputs)
@@ -153,6 +153,6 @@ def function(
         return engine(computation, parameters, replace(returns, on_device=on_device), target, name)
     report_unused(computation, variables, on_unused_input)
     if any(isinstance(results[n], Compound) for n in on_device):
-        raise refusal(TypeError, "only a tensor can be left on the device")
+        raise user_error(TypeError, "only a tensor can be left on the device")
     returns = CompoundReturns(returns.single, returns.keys, on_device, results)
     return CompoundFunction(engine, computation, parameters, returns, target, name)

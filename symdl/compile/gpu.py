@@ -13,14 +13,14 @@ from symdl.codegen.cuda.device import Device, DeviceArray, open_device
 from symdl.codegen.cuda.nvrtc import architecture_for, compile_module, nvrtc_version
 from symdl.codegen.cuda.session import Array, Session, Upkeep
 from symdl.codegen.cuda.target import Gpu
-from symdl.codegen.program import WRONG_GUESS
+from symdl.codegen.ir.program import WRONG_GUESS
 from symdl.compile.compiled import CompiledFunction
-from symdl.compile.routine import Routine
-from symdl.compile.variants import Shapes, Variant
 from symdl.configuration import config
-from symdl.device_arrays import is_device_array, take_device_array
-from symdl.errors import brief
-from symdl.shared_variables import HOLDERS, before_writing, holding, set_together
+from symdl.errors import filter_traceback
+from symdl.graph.device_arrays import is_device_array, take_device_array
+from symdl.graph.shared_variables import HOLDERS, before_writing, holding, set_together
+from symdl.lowering.routine import Routine
+from symdl.lowering.variants import Shapes, Variant
 
 
 class _Loaded(NamedTuple):
@@ -71,7 +71,7 @@ class GpuFunction(CompiledFunction):
                 self._quick = list(takewhile(lambda loaded: len(loaded.routine.results) == count, self._loaded))
         return self._loaded[-1].constants
 
-    @brief
+    @filter_traceback
     def _convert(self, position: int, value: Any) -> Any:
         if not is_device_array(value):
             return super()._convert(position, value)
@@ -97,7 +97,7 @@ class GpuFunction(CompiledFunction):
             self._upkeep.before_call(self._device)
             return loaded.session.call([*values, *stored, *loaded.constants], extents, counters, self._call_python)
 
-    @brief
+    @filter_traceback
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         """Tries the routines in order without taking the cells' locks, and passes all else to the general path."""
         if self._quick and not keywords and len(args) == len(self._ready):

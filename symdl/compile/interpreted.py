@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from symdl.compile.base import Function
-from symdl.compile.interpreter import Interpreter
 from symdl.graph import Variable
-from symdl.shared_variables import before_writing, holding, set_together
+from symdl.graph.shared_variables import before_writing, holding, set_together
+from symdl.interpreter.evaluation import Interpreter
 
 
 class InterpretedFunction(Function):

@@ -18,12 +18,12 @@ from symdl.codegen.cpu.runtime import build_runtime, load_runtime
 from symdl.codegen.cpu.target import Cpu, available_threads
 from symdl.codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, CompilerError, with_stand_ins
 from symdl.compile.compiled import CompiledFunction
-from symdl.compile.routine import Routine
-from symdl.compile.variants import Strides, Variant
 from symdl.configuration import config, configured_cache
-from symdl.errors import brief
+from symdl.errors import filter_traceback
+from symdl.graph.shared_variables import HOLDERS, SNAPSHOTS, Cell, before_writing, in_lock_order
 from symdl.locks import acquire_all
-from symdl.shared_variables import HOLDERS, SNAPSHOTS, Cell, before_writing, in_lock_order
+from symdl.lowering.routine import Routine
+from symdl.lowering.variants import Strides, Variant
 
 _STRICT, _DOWNCAST, _ANY_PYTHON_FLOAT = 1, 2, 4  # as in runtime.c
 _SMALLEST_VIEW = 2048  # a smaller argument with strides is copied
@@ -95,7 +95,7 @@ class NativeFunction(CompiledFunction):
         self._cache.load(binary, lambda path: self._add_variant(os.fsencode(path), *tables))
         return constants
 
-    @brief
+    @filter_traceback
     def _invoke(self, provided: dict[int, object], site: int, function: int, address: int) -> None:
         """Runs a callback, whose arguments are described at `address`. Its results are described after them."""
         words, places = ctypes.cast(address, ctypes.POINTER(ctypes.c_int64)), itertools.count()

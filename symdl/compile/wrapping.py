@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from symdl.compile.base import Function, Returns
-from symdl.compile.computation import Computation, In
-from symdl.compile.routine import Target
+from symdl.lowering.computation import Computation, In
+from symdl.lowering.routine import Target
 
 Engine = Callable[[Computation, Sequence[In], Returns, Target, str | None], Function]
 

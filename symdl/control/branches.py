@@ -1,7 +1,7 @@
 """The lazy conditional.
 
 It stays a plain node while graphs are built and differentiated. Before one runs, whatever only a
-branch needs moves into a loop that makes one trip or none.
+branch needs moves into a loop that makes one iteration or none.
 """
 
 from __future__ import annotations
@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from symdl import tensor as T
+from symdl.analysis.shapes import Shapes, are_harmless
 from symdl.control.common_work import with_common_work
 from symdl.control.loops import Carry, loop
 from symdl.control.needs import eager_part, levels_of
 from symdl.control.nesting import check_levels
 from symdl.control.overwriting import bases
-from symdl.errors import brief, built_at, refusal
+from symdl.errors import built_at, filter_traceback, user_error
 from symdl.graph import Constant, Variable, replace, toposort
-from symdl.primitives import Composite, IfElse, Map, Reduce, View
-from symdl.shapes import Shapes, are_harmless
+from symdl.graph.primitives import Composite, IfElse, Map, Reduce, View
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import index_constant
 from symdl.tensor.scalar_op import in_common_dtype
@@ -31,21 +31,23 @@ def _choose(condition: Variable, then: Any, otherwise: Any) -> Variable:
     a, b = T.as_tensor_variable(then), T.as_tensor_variable(otherwise)
     pair = in_common_dtype(a, b)
     if a.ndim != b.ndim or (pair[0].dtype not in (a.dtype, b.dtype)):
-        raise refusal(TypeError, f"the branches of ifelse must have one type, but are {a.type} and {b.type}")
+        raise user_error(TypeError, f"the branches of ifelse must have one type, but are {a.type} and {b.type}")
     flags = [p and q for p, q in zip(a.broadcastable, b.broadcastable)]
     return IfElse()(condition, *(T.patternbroadcast(x, flags) for x in pair))
 
 
-@brief
+@filter_traceback
 def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
     """One branch, chosen by a scalar. The other is not computed. Each may be a variable or a list of them."""
     test = T.cast(condition, "bool")
     if test.ndim:
-        raise refusal(TypeError, "the condition of ifelse must be a scalar; tensor.switch chooses element by element")
+        raise user_error(
+            TypeError, "the condition of ifelse must be a scalar; tensor.switch chooses element by element"
+        )
     if not isinstance(then_branch, list | tuple):
         return _choose(test, then_branch, else_branch)
     if not isinstance(else_branch, list | tuple) or len(then_branch) != len(else_branch):
-        raise refusal(ValueError, "the branches of ifelse must have the same number of values")
+        raise user_error(ValueError, "the branches of ifelse must have the same number of values")
     chosen = [_choose(test, a, b) for a, b in zip(then_branch, else_branch)]
     for x in chosen:
         x.mentions = tuple(y for other in chosen for y in other.inputs)  # they all count as used
@@ -73,13 +75,13 @@ def _one_side(
 ) -> Sequence[Variable]:
     """`starts`, replaced by the first side if `test` holds and otherwise by the second."""
     values = starts
-    for side, trips in zip(sides, (test, ~test)):
+    for side, iterations in zip(sides, (test, ~test)):
         old = [x.type() for x in side]
         if in_place := {start: x for start, x in zip(starts, old) if _is_there(start, outside)}:
             side = replace(side, {x: x for x in outside} | in_place)  # the other side has not run if this one does
         inside = frozenset(x for x in toposort(side, outside) if x.op is not None)
         carries = [Carry(x, T.patternbroadcast(start, x.broadcastable), y) for x, start, y in zip(old, values, side)]
-        values = loop(T.cast(trips, "int64"), {}, carries, inside=inside).finals
+        values = loop(T.cast(iterations, "int64"), {}, carries, inside=inside).finals
     return values
 
 

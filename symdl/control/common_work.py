@@ -12,12 +12,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symdl import primitives as P
 from symdl import tensor as T
+from symdl.analysis.shapes import Shapes, are_harmless, is_given_extent
 from symdl.control.needs import eager_part, levels_of
 from symdl.errors import built_at
 from symdl.graph import Constant, Variable, toposort
-from symdl.shapes import Shapes, are_harmless, is_given_extent
+from symdl.graph import primitives as P
 from symdl.tensor.layout import index_constant
 
 _MOST_COPIES = 2  # as in a branch and its gradient. A conditional of its own would take more code

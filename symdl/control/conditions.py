@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from symdl import tensor as T
 from symdl.graph import Variable
-from symdl.primitives import IfElse
+from symdl.graph.primitives import IfElse
 
 Branches = tuple[tuple[Variable, bool], ...]  # conditions, outermost first, each with the value that it must have
 

@@ -1,24 +1,24 @@
-"""Makes the loop primitive from a traced trip."""
+"""Makes the loop primitive from a traced iteration."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from symdl import primitives as P
 from symdl import tensor as T
-from symdl.checks import collect_checks, same_shape
+from symdl.analysis.checks import collect_checks, same_shape
+from symdl.analysis.shapes import are_harmless
 from symdl.control.needs import eager_part
 from symdl.control.nesting import levels_of_body
 from symdl.graph import Constant, Variable, depending_on, replace, toposort
-from symdl.rewrite import spell_out
-from symdl.shapes import are_harmless
+from symdl.graph import primitives as P
+from symdl.rewrite import decompose
 from symdl.tensor.conversion import constant_value, is_float
 from symdl.tensor.layout import extent, extents, index_constant
 
 
 class Carry(NamedTuple):
-    """A value that each trip replaces: inside the trip it is `old`, and becomes `new`. All three have one type."""
+    """A value that each iteration replaces: inside it is `old`, and becomes `new`. All three have one type."""
 
     old: Variable
     initial: Variable
@@ -26,7 +26,7 @@ class Carry(NamedTuple):
 
 
 class Looped(NamedTuple):
-    trips: Variable
+    iterations: Variable
     finals: Sequence[Variable]
     histories: Sequence[Variable]
     outputs: Sequence[Variable]
@@ -48,21 +48,21 @@ def _row_extents(
     carries: Sequence[Carry],
     outer: Collection[Variable],
 ) -> list[list[Variable]]:
-    """The extents that the outputs have in the first trip, in terms of variables outside the loop.
+    """The extents that the outputs have in the first iteration, in terms of variables outside the loop.
 
-    They do not look behind the `outer` values that a trip reads, as `givens` may replace those.
+    They do not look behind the `outer` values that an iteration reads, as `givens` may replace those.
     """
     opaque = {x: x.type() for x in outer if x.op is not None and x.ndim}
-    inside = spell_out([n for y in replace(outputs, opaque) for n in extents(y)])
+    inside = decompose([n for y in replace(outputs, opaque) for n in extents(y)])
     first = {row: sequence[0] for row, sequence in rows.items()} | {carry.old: carry.initial for carry in carries}
     read = set(inside)
     for node in toposort(inside):
         if not isinstance(node.op, P.Size):
             read.update(node.inputs)
-        elif node.inputs[0] in rows:  # which holds even if there is no first trip
+        elif node.inputs[0] in rows:  # which holds even if there is no first iteration
             first[node] = extent(rows[node.inputs[0]], node.op.axis + 1)
     lengths = replace(inside, first)
-    if not read.isdisjoint(rows):  # they take the values of a first trip, which there may not be
+    if not read.isdisjoint(rows):  # they take the values of a first iteration, which there may not be
         lengths = [P.IfElse()(count > 0, n, index_constant(0)) if not are_harmless([n]) else n for n in lengths]
     outside = iter(replace(lengths, {stand_in: x for x, stand_in in opaque.items()}))
     return [[next(outside) for _ in range(y.ndim)] for y in outputs]
@@ -127,10 +127,10 @@ def loop(
     inside: frozenset[Variable] = frozenset(),
     built: Collection[Variable] | None = None,
 ) -> Looped:
-    """Repeats a trip at most `count` times. `rows` maps placeholders to sequences of exactly that length.
+    """Repeats an iteration at most `count` times. `rows` maps placeholders to sequences of exactly that length.
 
     What depends on no placeholder is computed once, before the loop, unless it is among `inside`.
-    What the trip has not `built` stays outside, where users can refer to it.
+    What the iteration has not `built` stays outside, where users can refer to it.
     """
     results = [*(carry.new for carry in carries), *outputs, *([] if stop is None else [stop])]
     placeholders = [*rows, *(carry.old for carry in carries)]
@@ -139,7 +139,7 @@ def loop(
         inside |= _kept_inside(order, results, depending_on(varying, order), built)
     varying = depending_on(varying | {x for x in inside if not isinstance(x.op, P.Item)}, order)
     edges = [*results, *(x for node in order if node in varying for x in node.inputs)]
-    # The trip's own small constants stay inside, where they can be folded.
+    # The iteration's own small constants stay inside, where they can be folded.
     folded = {x for x in edges if isinstance(x, Constant) and x.data.size <= 64 and (built is None or x in built)}
     outer = [x for x in edges if x not in varying and x not in folded]
     row_extents = _row_extents(count, outputs, rows, carries, outer)

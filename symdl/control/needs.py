@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 
 from symdl.graph import Variable, reachable
-from symdl.primitives import IfElse
+from symdl.graph.primitives import IfElse
 
 
 def _surely_needed(roots: Iterable[Variable], known: Container[Variable]) -> set[Variable]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable, toposort
-from symdl.primitives import Loop
+from symdl.graph.primitives import Loop
 
 MOST_SCANS = 16
 MOST_LEVELS = 100  # scans and branches together
@@ -14,7 +14,7 @@ MOST_LEVELS = 100  # scans and branches together
 
 def check_levels(levels: int) -> None:
     if levels > MOST_LEVELS:
-        raise refusal(
+        raise user_error(
             ValueError,
             f"at most {MOST_LEVELS} ifelse and scan may lie in one another's branches and steps;"
             " tensor.switch has no such limit",
@@ -37,4 +37,4 @@ def check_scans_in(step: Sequence[Variable]) -> None:
     for _ in range(MOST_SCANS - 1):
         inner = list({op.body: op for outer in inner for op in _loops(outer.body.written)}.values())
     if inner:
-        raise refusal(ValueError, f"at most {MOST_SCANS} scans may lie in one another's steps")
+        raise user_error(ValueError, f"at most {MOST_SCANS} scans may lie in one another's steps")

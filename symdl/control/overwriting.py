@@ -1,11 +1,11 @@
-"""Values that are another with a few elements changed. A loop keeps those in place: a trip costs only its changes."""
+"""Values that are another with a few elements changed. A loop keeps those in place, and pays only for the changes."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 
-from symdl import primitives as P
 from symdl.graph import Variable, toposort
+from symdl.graph import primitives as P
 
 
 def carry_ended_by(x: Variable) -> int | None:
@@ -16,7 +16,7 @@ def carry_ended_by(x: Variable) -> int | None:
 
 
 def is_overwritten(op: P.Loop, carry: int) -> bool:
-    """Whether each trip changes only some elements of a carried value."""
+    """Whether each iteration changes only some elements of a carried value."""
     new = op.body.written[carry]
     return op.split(op.body.parameters)[1][carry] in set(versions(new, bases(new)))
 

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 from symdl import storage
 from symdl import tensor as T
-from symdl.checks import label
+from symdl.analysis.checks import label
 from symdl.configuration import config
 from symdl.control.loops import Carry, row_of
 from symdl.control.nesting import check_scans_in
+from symdl.control.state import has_own_default_update, written_state
 from symdl.control.steps import stateful_loop
-from symdl.errors import MissingInputError, brief, refusal
+from symdl.errors import MissingInputError, filter_traceback, user_error
 from symdl.graph import Variable, scope, toposort
-from symdl.primitives import Gather, Selection
-from symdl.shared_variables import SharedVariable
-from symdl.state import has_own_default_update, written_state
+from symdl.graph.primitives import Gather, Selection
+from symdl.graph.shared_variables import SharedVariable
 from symdl.tensor.conversion import common_dtype
 from symdl.tensor.layout import as_index, extent, index_constant
 from symdl.tensor.scalar_op import as_dtype, checked
@@ -38,7 +38,7 @@ class OrderedUpdates(dict):
 
     def __setitem__(self, target: Any, value: Any) -> None:
         if not isinstance(target, SharedVariable):
-            raise refusal(TypeError, f"only shared variables can be updated, and {target!r} is not one")
+            raise user_error(TypeError, f"only shared variables can be updated, and {target!r} is not one")
         super().__setitem__(target, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -47,7 +47,7 @@ class OrderedUpdates(dict):
     def __add__(self, other: Any) -> OrderedUpdates:
         more = dict(other)
         if clashing := [x for x in more if x in self and self[x] is not more[x]]:
-            raise refusal(KeyError, f"{label(clashing[0])} has two different updates")
+            raise user_error(KeyError, f"{label(clashing[0])} has two different updates")
         return OrderedUpdates(self | more)
 
     def __radd__(self, other: Any) -> OrderedUpdates:
@@ -68,14 +68,14 @@ def _listed(given: Any) -> list[Any]:
 def _with_taps(given: Any, key: str, default: int) -> tuple[Variable | None, list[int]]:
     spec = given if isinstance(given, Mapping) else {key: given}
     if unknown := spec.keys() - {key, "taps"}:
-        raise refusal(ValueError, f"scan expected the keys {key!r} and 'taps' here, not {unknown.pop()!r}")
+        raise user_error(ValueError, f"scan expected the keys {key!r} and 'taps' here, not {unknown.pop()!r}")
     if spec.get(key) is None:
         if key == "input" or spec.get("taps"):
-            raise refusal(ValueError, f"taps need an {key!r} to refer to")
+            raise user_error(ValueError, f"taps need an {key!r} to refer to")
         return None, []
     taps = [default] if spec.get("taps") is None else _listed(spec["taps"])
     if not taps or not all(isinstance(tap, numbers.Integral) for tap in taps):
-        raise refusal(ValueError, f"taps must be one or more whole numbers, not {taps}")
+        raise user_error(ValueError, f"taps must be one or more whole numbers, not {taps}")
     return T.as_tensor_variable(spec[key]), [int(tap) for tap in taps]
 
 
@@ -83,10 +83,10 @@ def _sequence_rows(sequences: Any, n_steps: Any, backwards: bool) -> tuple[Varia
     """The number of steps, and a placeholder with its sequence for each tap."""
     tapped = [(x, taps) for x, taps in (_with_taps(given, "input", 0) for given in _listed(sequences)) if x is not None]
     if any(not x.ndim for x, _ in tapped):
-        raise refusal(TypeError, "a sequence needs an axis to loop over")
+        raise user_error(TypeError, "a sequence needs an axis to loop over")
     lengths = [extent(x, 0) - (max(*taps, 0) - min(*taps, 0)) for x, taps in tapped]
     if n_steps is None and not lengths:
-        raise refusal(ValueError, "scan needs sequences or n_steps")
+        raise user_error(ValueError, "scan needs sequences or n_steps")
     count = functools.reduce(T.minimum, lengths) if n_steps is None else as_index(n_steps, "n_steps")
     fits = functools.reduce(T.and_, (count <= length for length in lengths), count >= 0)
     count = _long_enough(count, T.cast(fits, "int64"))
@@ -114,10 +114,10 @@ def _taken_apart(returned: Any) -> tuple[list[Variable], dict[Variable, Any], Va
     for part in [returned] if _is_updates(returned) else _listed(returned):
         if isinstance(part, until):
             if stop is not None:
-                raise refusal(ValueError, "a step can return only one until; join the conditions with |")
+                raise user_error(ValueError, "a step can return only one until; join the conditions with |")
             stop = T.cast(part.condition, "bool")
             if stop.ndim:
-                raise refusal(TypeError, "the condition of until must be a scalar")
+                raise user_error(TypeError, "the condition of until must be a scalar")
         elif _is_updates(part):
             updates |= dict(part)
         else:
@@ -134,7 +134,7 @@ def _states(outputs_info: Any, dtypes: Mapping[int, str]) -> list[tuple[list[tup
             states.append(([], taps))
             continue
         if max(taps) >= 0:
-            raise refusal(ValueError, f"the taps of an output must be negative, unlike {taps}")
+            raise user_error(ValueError, f"the taps of an output must be negative, unlike {taps}")
         initial = T.cast(initial, dtypes.get(position, initial.dtype))
         starts = [initial] if taps == [-1] else [initial[n] for n in range(-min(taps))]
         states.append(([(x.type(initial.name), x) for x in starts], taps))
@@ -153,7 +153,7 @@ def _widened_dtypes(outputs_info: Any, outputs: Sequence[Variable]) -> dict[int,
 
 def _as_state(y: Variable, old: Variable) -> Variable:
     if y.ndim != old.ndim or common_dtype([y, old]) != old.dtype:
-        raise refusal(ValueError, f"a step returns {y.type} for a state that starts as {old.type}")
+        raise user_error(ValueError, f"a step returns {y.type} for a state that starts as {old.type}")
     y = T.patternbroadcast(as_dtype(y, old.dtype), old.broadcastable)
     return y if y.op else T.copy(y)  # only taps are handed on bare, and a truncated gradient follows those
 
@@ -177,7 +177,7 @@ def _check_strict(results: Sequence[Variable], updated: Collection[Variable], pa
     allowed = {*updated, *(written_state(x) for x in order)}
     for x in order:
         if isinstance(x, SharedVariable) and x not in allowed and not has_own_default_update(x):
-            raise refusal(MissingInputError, f"with strict=True, {label(x)} must be among the non_sequences")
+            raise user_error(MissingInputError, f"with strict=True, {label(x)} must be among the non_sequences")
 
 
 def _traced(step: Callable[..., Any], *groups: Sequence[Variable]) -> Any:
@@ -187,11 +187,11 @@ def _traced(step: Callable[..., Any], *groups: Sequence[Variable]) -> Any:
         if error.__traceback__ and error.__traceback__.tb_next:  # so the call itself was fine
             raise
         counts = "{} rows of sequences, {} earlier outputs and {} non-sequences".format(*map(len, groups))
-        raise refusal(TypeError, f"the step is given {counts}, but {error}") from None
+        raise user_error(TypeError, f"the step is given {counts}, but {error}") from None
 
 
 def _lend_test_values(pairs: Sequence[tuple[Variable, Variable]]) -> None:
-    from symdl.trial_values import lend_test_value  # which needs the interpreter, and so these loops
+    from symdl.interpreter.test_values import lend_test_value  # which needs the interpreter, and so these loops
 
     for placeholder, source in pairs:
         lend_test_value(placeholder, source)
@@ -223,7 +223,7 @@ def _scan(
             _lend_test_values([*rows.items(), *(pair for pairs, _ in states for pair in pairs)])
         outputs, returned, stop = _taken_apart(_traced(fn, list(rows), earlier, passed))
         if states and len(states) != len(outputs):
-            raise refusal(
+            raise user_error(
                 ValueError,
                 f"the step returns {len(outputs)} outputs, but outputs_info has {len(states)} entries",
             )
@@ -241,7 +241,7 @@ def _scan(
     updates = {}
     for x, new in returned.items():
         if not isinstance(x, SharedVariable):
-            raise refusal(TypeError, "a step can update only shared variables")
+            raise user_error(TypeError, "a step can update only shared variables")
         updates[x] = _as_state(T.as_tensor_variable(new), x)
     results = outputs if stop is None else [*outputs, stop]
     fixed = {x for x in passed if x.op is not None}  # these keep the values that they have before the loop
@@ -271,7 +271,7 @@ def _scanned(
 ) -> _Scanned:
     count, rows = _sequence_rows(sequences, n_steps, go_backwards)
     if not isinstance(truncate_gradient, numbers.Integral):
-        raise refusal(TypeError, f"truncate_gradient must be a whole number, not {truncate_gradient!r}")
+        raise user_error(TypeError, f"truncate_gradient must be a whole number, not {truncate_gradient!r}")
     with scope() as built:
         return _scan(fn, count, rows, outputs_info, non_sequences, int(truncate_gradient), strict, draws_anew, built)
 
@@ -280,7 +280,7 @@ def _unwrapped(outputs: list[Variable], return_list: bool) -> Any:
     return outputs if return_list or len(outputs) > 1 else outputs[0] if outputs else None
 
 
-@brief
+@filter_traceback
 def scan(
     fn: Callable[..., Any],
     sequences: Any = None,
@@ -310,7 +310,7 @@ def scan(
     return _unwrapped(done.stacks, return_list), done.updates
 
 
-@brief
+@filter_traceback
 def map(
     fn: Callable[..., Any],
     sequences: Any,
@@ -323,7 +323,7 @@ def map(
     return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards, **options)
 
 
-@brief
+@filter_traceback
 def reduce(
     fn: Callable[..., Any],
     sequences: Any,
@@ -343,7 +343,7 @@ foldl = functools.partial(reduce, go_backwards=False)
 foldr = functools.partial(reduce, go_backwards=True)
 
 
-@brief
+@filter_traceback
 def scan_checkpoints(
     fn: Callable[..., Any],
     sequences: Any = (),
@@ -358,15 +358,15 @@ def scan_checkpoints(
 ) -> tuple[Any, OrderedUpdates]:
     """`scan` that gives, and keeps for its gradient, only every `save_every_N`-th step and the last."""
     if any(isinstance(given, Mapping) for given in [*_listed(sequences), *_listed(outputs_info)]):
-        raise refusal(RuntimeError, "scan_checkpoints does not take taps")
+        raise user_error(RuntimeError, "scan_checkpoints does not take taps")
     if not isinstance(save_every_N, Variable) and save_every_N < 1:
-        raise refusal(ValueError, f"save_every_N must be positive, not {save_every_N}")
+        raise user_error(ValueError, f"save_every_N must be positive, not {save_every_N}")
     count, rows = _sequence_rows(sequences, n_steps, backwards=False)
     initial = _listed(outputs_info)
 
     def step(*arguments: Variable) -> Any:
         if _taken_apart(returned := fn(*arguments))[2] is not None:
-            raise refusal(ValueError, "scan_checkpoints cannot stop at an until")
+            raise user_error(ValueError, "scan_checkpoints cannot stop at an until")
         return returned
 
     def several_steps(first: Variable, *states: Variable) -> Any:

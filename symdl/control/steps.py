@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from symdl.control.loops import Carry, Looped, loop
+from symdl.control.state import after, discharge, read_state, write_state, written_state
 from symdl.graph import Constant, Variable, depending_on, reachable, replace, toposort
-from symdl.primitives import WriteState
-from symdl.shared_variables import SharedVariable
-from symdl.state import after, discharge, read_state, write_state, written_state
+from symdl.graph.primitives import WriteState
+from symdl.graph.shared_variables import SharedVariable
 
 Updates = Mapping[SharedVariable, Variable]
 
@@ -104,7 +104,7 @@ def stateful_loop(
         return after(value, *step.behind([source, *condition], writes, carries))
 
     looped = Looped(
-        done.trips,
+        done.iterations,
         [tied(final, carry.new) for final, carry in zip(finals, carries)],
         done.histories[: len(own)],
         list(map(tied, done.outputs, outputs)),

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symdl import tensor as T
-from symdl.control.callbacks import callback
 from symdl.distributed import job
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
-from symdl.primitives import Gather, Reshape, Selection
+from symdl.graph.primitives import Gather, Reshape, Selection
+from symdl.tensor.callbacks import callback
 from symdl.tensor.guards import one_of
 from symdl.tensor.layout import count, extents, index_constant
 
@@ -97,7 +97,7 @@ def _exchanged(exchange: _Exchange, given: Any) -> list[Variable]:
     return [done[n] for n in range(len(tensors))]
 
 
-@brief
+@filter_traceback
 def all_reduce(tensors: Any, op: str = "sum") -> Any:
     """The 'sum', 'mean', 'max' or 'min' over the ranks, element by element, of a tensor or of each in a list."""
     one_of(op, ("sum", "mean", "max", "min"), "op")
@@ -106,10 +106,10 @@ def all_reduce(tensors: Any, op: str = "sum") -> Any:
     return results if isinstance(tensors, list | tuple) else results[0]
 
 
-@brief
+@filter_traceback
 def broadcast(tensors: Any, root: int = 0) -> Any:
     """The value that a tensor, or each in a list, has on the rank `root`. Its shape must be the same on all."""
     if root not in range(job.size()):
-        raise refusal(ValueError, f"the root must be a rank from 0 to {job.size() - 1}, not {root!r}")
+        raise user_error(ValueError, f"the root must be a rank from 0 to {job.size() - 1}, not {root!r}")
     results = _exchanged(_Exchange(root=int(root)), tensors)
     return results if isinstance(tensors, list | tuple) else results[0]

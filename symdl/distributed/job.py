@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symdl.distributed.launch import Launch, Share, cores_of, find_launch
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.locks import new_lock
 
 if TYPE_CHECKING:
@@ -36,11 +36,11 @@ def _started_mpi(launch: Launch | None) -> ModuleType:
         mpi = import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
         advice = f'Run pip install ".[mpi]" in symdl\'s checkout. {_ALTERNATIVE}'
-        raise refusal(ImportError, f"{started}, and joining the others needs mpi4py: {error}.\n  {advice}") from None
+        raise user_error(ImportError, f"{started}, and joining the others needs mpi4py: {error}.\n  {advice}") from None
     advice = (
         "Use the launcher of mpi4py's MPI, or pip uninstall mpich so that mpi4py takes the system's. " + _ALTERNATIVE
     )
-    mismatch = refusal(RuntimeError, f"{started}, but it belongs to another MPI than mpi4py has loaded.\n  {advice}")
+    mismatch = user_error(RuntimeError, f"{started}, but it belongs to another MPI than mpi4py has loaded.\n  {advice}")
     if not mpi.Is_initialized():
         library = mpi.Get_library_version().lower()
         if "pypi.org/p/mpich" in library and "pmix" not in library and "PMIX_RANK" in os.environ and not _has_pmi():
@@ -91,10 +91,10 @@ class Job:
     def meet(self, step: str, gpu: int = 0) -> tuple[int, ...]:
         """Every rank's `gpu`. MPI hangs, or writes out of bounds, unless all ranks make the same call."""
         if os.getpid() != _PID:
-            raise refusal(RuntimeError, f"a process forked from rank {self.rank} cannot take part in {step}")
+            raise user_error(RuntimeError, f"a process forked from rank {self.rank} cannot take part in {step}")
         if (gpus := self._compare(step, gpu)) is None:
             problem = f"rank {self.rank} has come to {step}, but another has come to something else, or has ended"
-            raise refusal(RuntimeError, problem)
+            raise user_error(RuntimeError, problem)
         return gpus
 
     def between_gpus(self, device: Device, gpus: tuple[int, ...]) -> Communicator | None:
@@ -150,7 +150,7 @@ def current() -> Job | None:
         if _job is None and (_LAUNCH or ((mpi := _running_mpi()) and mpi.COMM_WORLD.size > 1)):
             if os.getpid() != _PID:
                 advice = "Call symdl.distributed.rank() before the fork, or start workers with spawn."
-                raise refusal(RuntimeError, f"a process forked from a rank cannot join its job.\n  {advice}")
+                raise user_error(RuntimeError, f"a process forked from a rank cannot join its job.\n  {advice}")
             _job = Job(_started_mpi(_LAUNCH))
             if not _LAUNCH:
                 _end_the_job_on_errors()

@@ -3,8 +3,8 @@
 from symdl.errors import MissingInputError
 from symdl.gof import graph
 from symdl.gof.graph import FunctionGraph
-from symdl.gradient_rules import NullType
 from symdl.graph import Apply, Constant, Variable
-from symdl.user_ops import Op
+from symdl.transforms.overrides import NullType
+from symdl.transforms.user_ops import Op
 
 __all__ = ["Apply", "Constant", "FunctionGraph", "MissingInputError", "NullType", "Op", "Variable", "graph"]

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from symdl.cloning import clone
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Apply, Constant, Variable, toposort
 from symdl.rewrite.engine import Rewriter
+from symdl.transforms.cloning import clone
 
 __all__ = [
     "Apply", "Constant", "FunctionGraph", "Variable", "ancestors", "equal_computations", "inputs", "io_toposort",
@@ -20,7 +20,7 @@ __all__ = [
 def stack_search(start: deque, expand: Callable[[Any], Any], mode: str = "bfs", build_inv: bool = False) -> Any:
     """All that `expand` leads to from `start`, in the order met. `build_inv` adds a dict of what led to each."""
     if mode not in ("bfs", "dfs"):
-        raise refusal(ValueError, f"the mode must be 'bfs' or 'dfs', not {mode!r}")
+        raise user_error(ValueError, f"the mode must be 'bfs' or 'dfs', not {mode!r}")
     met: dict[int, Any] = {}
     led_from: dict[Any, list[Any]] = {}
     while start:

@@ -7,20 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from symdl import primitives as P
-from symdl.codegen import expr as E
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cuda.target import Gpu
-from symdl.codegen.program import Invoke, buffers_of, written
-from symdl.codegen.stages import Buffer
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.program import Invoke, buffers_of, written
+from symdl.codegen.ir.stages import Buffer
 from symdl.codegen.units import Unit, units_of
 from symdl.compile.base import Function
-from symdl.compile.computation import Computation, numbered
 from symdl.compile.function import configured_cpu
-from symdl.compile.generate import GENERATING, Generated
-from symdl.errors import Origin, brief
+from symdl.errors import Origin, filter_traceback
 from symdl.graph import Constant, Variable
-from symdl.shared_variables import SharedVariable
+from symdl.graph import primitives as P
+from symdl.graph.shared_variables import SharedVariable
+from symdl.lowering.computation import Computation, numbered
+from symdl.lowering.generate import GENERATING, Generated
 from symdl.tensor.conversion import is_float
 
 
@@ -139,7 +139,7 @@ def reports_of(computation: Computation, generated: Generated) -> list[KernelRep
         return list(map(_Reporter(computation, generated, units), units))
 
 
-@brief
+@filter_traceback
 def kernels_of(function: Function, *arguments: Any, on_gpu: bool | None = None) -> list[KernelReport]:
     """In running order, for the routine that `function.source(*arguments)` shows. Neither target needs its hardware."""
     engine, variant, values = function._variant_for(arguments, {})

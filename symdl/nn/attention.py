@@ -6,7 +6,7 @@ from typing import Any
 
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.nn.choices import positive
 from symdl.nn.layer import Context, Layer, Shape, as_mask
 from symdl.nn.plain import Dense
@@ -19,7 +19,7 @@ class Attention(Layer):
 
     needs_shape = True
 
-    @brief
+    @filter_traceback
     def __init__(
         self, heads: int = 1, causal: bool = False, initializer: Any = "glorot_uniform", **options: Any
     ) -> None:
@@ -29,7 +29,7 @@ class Attention(Layer):
     def create(self, shape: Shape) -> Shape:
         self.expect(shape, "time?", "features")
         if shape[1] % self.heads:
-            raise refusal(ValueError, f"{self.heads} heads cannot share {shape[1]} features")
+            raise user_error(ValueError, f"{self.heads} heads cannot share {shape[1]} features")
         if self.input_shape is None:
             self.query, self.key, self.value, self.output = (
                 Dense(shape[1], initializer=self.initializer, name=f"{self.name}.{role}")
@@ -43,7 +43,7 @@ class Attention(Layer):
     def _by_head(self, x: Variable) -> Variable:
         return T.unbroadcast(x.reshape((x.shape[0], x.shape[1], self.heads, self.width)), 0, 1, 2, 3)
 
-    @brief
+    @filter_traceback
     def attend(self, x: Any, memory: Any = None, mask: Any = None) -> tuple[Variable, Variable]:
         """The outputs, and the weights (batch, head, time, memory's time). `mask` is for `memory`, by default `x`."""
         self.require_weights()

@@ -13,12 +13,12 @@ import numpy as np
 import safetensors.numpy
 
 import symdl
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
+from symdl.graph.shared_variables import SharedVariable, read_together, write_together
 from symdl.nn.holdings import Holdings, State
 from symdl.nn.layer import Layer
 from symdl.nn.optimizers import used_only_by
 from symdl.nn.random_keys import FOLDER, RandomKeys
-from symdl.shared_variables import SharedVariable, read_together, write_together
 from symdl.storage import write_whole
 
 _FORMAT, _VERSION = "symdl_format", "1"
@@ -105,12 +105,12 @@ def contents_of(given: Any, left_out: Collection[Any] = ()) -> Contents:
 
 def _checked(contents: Contents) -> dict[str, SharedVariable]:
     if not (variables := contents.all()):
-        raise refusal(ValueError, "there are no variables to save or load; is the layer built?")
+        raise user_error(ValueError, "there are no variables to save or load; is the layer built?")
     if "__metadata__" in variables:
-        raise refusal(ValueError, "safetensors keeps the name '__metadata__' for itself")
+        raise user_error(ValueError, "safetensors keeps the name '__metadata__' for itself")
     for key, x in variables.items():
         if not isinstance(x, SharedVariable):
-            raise refusal(
+            raise user_error(
                 TypeError, f"only shared tensors can be saved and loaded, and {key!r} is a {type(x).__name__}"
             )
     return variables
@@ -126,7 +126,9 @@ def _refuse_to_spoil(path: Path, arrays: Mapping[str, np.ndarray], loose: Collec
         return
     for key in (key for key in suspects if key in old or key not in loose):
         if any(test(arrays[key]).any() and not test(old.get(key, 0)).any() for test in _NOT_FINITE):
-            raise refusal(ValueError, f"{key!r} is not finite, so {str(path)!r} is left as it is; save to another path")
+            raise user_error(
+                ValueError, f"{key!r} is not finite, so {str(path)!r} is left as it is; save to another path"
+            )
 
 
 def write(path: Any, contents: Contents) -> None:
@@ -137,7 +139,7 @@ def write(path: Any, contents: Contents) -> None:
     write_whole(Path(path), safetensors.numpy.save(arrays, metadata))
 
 
-@brief
+@filter_traceback
 def save(path: Any, variables: Any) -> None:
     """Writes a layer, a dict of names, or a list of layers, updates and variables, as they are at one moment.
 
@@ -152,10 +154,10 @@ def read(path: Any) -> File:
         arrays = safetensors.numpy.load(data)
     except (safetensors.SafetensorError, KeyError) as error:
         problem = f"{str(path)!r} is truncated, or is no safetensors file of NumPy's dtypes ({error})"
-        raise refusal(ValueError, problem) from None
+        raise user_error(ValueError, problem) from None
     metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
     if (version := metadata.get(_FORMAT, _VERSION)) != _VERSION:
-        raise refusal(ValueError, f"{str(path)!r} has format {version!r}, and this symdl reads only {_VERSION!r}")
+        raise user_error(ValueError, f"{str(path)!r} has format {version!r}, and this symdl reads only {_VERSION!r}")
     return File(str(path), arrays, set(json.loads(metadata.get(_LOOSE, "[]"))))
 
 
@@ -179,7 +181,7 @@ def restore(file: File, contents: Contents) -> None:
     wanted |= {key: x for key, x in contents.loose.items() if key in arrays}
     if problems := _differences(file, wanted, contents):
         more = f", among {len(problems)} differences" * (len(problems) > 1)
-        raise refusal(ValueError, f"{file.name!r} does not fit: {problems[0]}{more}")
+        raise user_error(ValueError, f"{file.name!r} does not fit: {problems[0]}{more}")
     if lacks_collected:
         kept = f"such as {next(iter(contents.collected))!r}, which keep their values"
         warnings.warn(f"{file.name!r} has nothing for the layers in collections, {kept}", stacklevel=4)
@@ -200,7 +202,7 @@ def _without_collected(file: File, given: list[Any]) -> Contents | None:
     return contents if contents.numbered.keys() == file.arrays.keys() else None
 
 
-@brief
+@filter_traceback
 def load(path: Any, variables: Any) -> None:
     """The file must hold just these variables, with their shapes and dtypes. Otherwise none of them changes."""
     file, given = read(path), _gathered(variables)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from symdl import Variable
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.nn.layer import Context, Layer, Shape, as_mask
 from symdl.nn.tracing import calling, current_call, new_trace, recalled_mask, remember_mask
 
@@ -16,7 +16,7 @@ class Chain(Layer):
 
     takes_floats = has_settings = False
 
-    @brief
+    @filter_traceback
     def __init__(
         self, layers: Any = (), input_shape: Any = None, name: str | None = None, trainable: bool = True
     ) -> None:
@@ -28,7 +28,7 @@ class Chain(Layer):
     def is_container(self) -> bool:
         return type(self).create is Chain.create
 
-    @brief
+    @filter_traceback
     def add(self, layer: Layer) -> None:
         if self.input_shape is not None and any(part.is_container() for part in self.layers):
             self.build(self.input_shape)  # as one of them may have grown
@@ -36,7 +36,7 @@ class Chain(Layer):
 
     def _append(self, layer: Layer) -> None:
         if not isinstance(layer, Layer):
-            raise refusal(TypeError, f"{layer!r} is not a layer; a function becomes one in Activation")
+            raise user_error(TypeError, f"{layer!r} is not a layer; a function becomes one in Activation")
         if not self.layers and self.input_shape is None and layer.input_shape is not None:
             self.build(layer.input_shape)
         if self.input_shape is not None:
@@ -66,7 +66,7 @@ class Chain(Layer):
 class Residual(Layer):
     """The sum of some layers' output and their input, which passes through a `shortcut` if the shapes differ."""
 
-    @brief
+    @filter_traceback
     def __init__(
         self,
         layers: Any,
@@ -84,7 +84,9 @@ class Residual(Layer):
     def create(self, shape: Shape) -> Shape:
         main, short = (part.build(shape).output_shape for part in (self.main, self.shortcut))
         if main != short:
-            raise refusal(ValueError, f"{self.name} cannot add shapes {main} and {short}; give it a shortcut that fits")
+            raise user_error(
+                ValueError, f"{self.name} cannot add shapes {main} and {short}; give it a shortcut that fits"
+            )
         return main
 
     def forward(self, x: Variable, context: Context) -> Variable:

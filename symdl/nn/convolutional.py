@@ -6,7 +6,7 @@ from typing import Any
 
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.nn.choices import pair, positive
 from symdl.nn.layer import Context, Layer, Shape
 from symdl.nn.plain import Affine
@@ -17,14 +17,14 @@ def _places(layer: Layer, shape: Shape, spans: Shape, strides: Shape, borders: A
     """How many windows fit along each axis of an image."""
     rooms = [n and n + sum(border) - span for n, border, span in zip(shape[1:], borders, spans)]
     if any(room is not None and room < 0 for room in rooms):
-        raise refusal(ValueError, f"{layer.name} has a window of {spans}, which is larger than its images, {shape}")
+        raise user_error(ValueError, f"{layer.name} has a window of {spans}, which is larger than its images, {shape}")
     return tuple(None if room is None else room // stride + 1 for room, stride in zip(rooms, strides))
 
 
 class Conv2D(Affine):
     """Correlates, as other libraries do. `padding` is 'valid', 'same', 'full' or a number of cells on each side."""
 
-    @brief
+    @filter_traceback
     def __init__(
         self,
         filters: int,
@@ -44,7 +44,9 @@ class Conv2D(Affine):
         self.spans = tuple((size - 1) * step + 1 for size, step in zip(self.size, self.dilation))
         named = {"valid": (0, 0), "same": [(n - 1) / 2 for n in self.spans], "full": [n - 1 for n in self.spans]}
         if isinstance(padding, str) and padding not in named:
-            raise refusal(ValueError, f"padding must be 'valid', 'same', 'full' or numbers of cells, not {padding!r}")
+            raise user_error(
+                ValueError, f"padding must be 'valid', 'same', 'full' or numbers of cells, not {padding!r}"
+            )
         cells: Any = named[padding] if isinstance(padding, str) else pair(padding, "padding", 0)
         self.borders = tuple((int(n), int(n + 0.5)) for n in cells)
         super().__init__(activation, use_bias, initializer, **options)
@@ -52,7 +54,7 @@ class Conv2D(Affine):
     def create(self, shape: Shape) -> Shape:
         self.expect(shape, "channels", "rows?", "columns?")
         if shape[0] % self.groups or self.filters % self.groups:
-            raise refusal(
+            raise user_error(
                 ValueError, f"{self.groups} groups cannot share {shape[0]} channels and {self.filters} filters"
             )
         places = _places(self, shape, self.spans, self.strides, self.borders)
@@ -73,7 +75,7 @@ class _Pooling(Layer):
 
     mode: str
 
-    @brief
+    @filter_traceback
     def __init__(self, pool_size: Any = 2, strides: Any = None, **options: Any) -> None:
         self.size = pair(pool_size, "pool_size")
         self.strides = self.size if strides is None else pair(strides, "strides")

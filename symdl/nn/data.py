@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from symdl.errors import refusal
+from symdl.errors import user_error
+from symdl.graph.types import as_numbers
 from symdl.nn.plain import Masking
-from symdl.types import as_numbers
 
 
 def as_examples(given: Any, role: str) -> np.ndarray:
@@ -19,10 +19,10 @@ def as_examples(given: Any, role: str) -> np.ndarray:
         try:
             given = np.asarray(given)
         except ValueError as error:
-            raise refusal(ValueError, f"the examples must have one shape, so pad them: {error}") from None
+            raise user_error(ValueError, f"the examples must have one shape, so pad them: {error}") from None
     array = as_numbers(given, f"{role}, as an array of numbers,")
     if not array.ndim:
-        raise refusal(TypeError, f"{role} must be an array of numbers with a row for each example")
+        raise user_error(TypeError, f"{role} must be an array of numbers with a row for each example")
     return array
 
 

@@ -15,10 +15,10 @@ from typing import Any, Self, cast
 import numpy as np
 
 from symdl import Variable
-from symdl.compound import Compound
+from symdl.graph.compound import Compound
+from symdl.graph.shared_variables import SharedVariable
 from symdl.nn.random_keys import FOLDER, RandomKeys, reseed
 from symdl.random_streams.base import Streams
-from symdl.shared_variables import SharedVariable
 
 _SETTINGS = (str, int, float, np.number, np.bool_, type(None), FunctionType)
 _MOST_WATCHED = 64  # a longer collection that holds nothing is data, such as a vocabulary

@@ -11,7 +11,7 @@ import numpy as np
 import symdl
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.nn import initializers
 from symdl.nn.choices import chosen, positive
 from symdl.nn.holdings import Holder, Holdings
@@ -34,7 +34,7 @@ class Layer(Holder):
     is_rank_free = False  # whether it takes any number of axes, whatever it was built for
     needs_shape = False  # whether it cannot be used before it is built
 
-    @brief
+    @filter_traceback
     def __init__(
         self, input_shape: Sequence[Any] | None = None, name: str | None = None, trainable: bool = True
     ) -> None:
@@ -63,7 +63,7 @@ class Layer(Holder):
         """The mask of the output."""
         return recalled_mask(self, x, mask, lambda: mask)
 
-    @brief
+    @filter_traceback
     def build(self, input_shape: Sequence[Any]) -> Self:
         given = input_shape if isinstance(input_shape, tuple | list) else [input_shape]
         shape = tuple(None if n is None else positive(n, "each extent of input_shape") for n in given)
@@ -71,7 +71,7 @@ class Layer(Holder):
             before = () if self.input_shape in (None, shape) else Holdings(self).declared().values()
             output_shape = tuple(self.create(shape))
             if before and not set(before) <= set(Holdings(self).declared().values()):
-                raise refusal(
+                raise user_error(
                     ValueError, f"{self.name} has weights for inputs of shape {self.input_shape}, not {shape}"
                 )
             self.input_shape, self.output_shape = shape, output_shape
@@ -80,7 +80,7 @@ class Layer(Holder):
 
     def require_weights(self) -> None:
         if self.input_shape is None:
-            raise refusal(ValueError, f"{self.name} has no weights yet; give it an input_shape, or call its build")
+            raise user_error(ValueError, f"{self.name} has no weights yet; give it an input_shape, or call its build")
 
     def expect(self, shape: Shape, *axes: str) -> None:
         """Refuses other ranks, unless the axes start with '...'. An axis that ends in '?' need not be known."""
@@ -88,18 +88,18 @@ class Layer(Holder):
         fits = len(shape) == len(named) or ("..." in axes and len(shape) > len(named))
         if not fits or any(n is None and axis[-1] != "?" for n, axis in zip(shape[::-1], named[::-1])):
             wanted = ", ".join(axes).replace("?", " or None")
-            raise refusal(ValueError, f"{self.name} takes examples of shape ({wanted}), not {shape}")
+            raise user_error(ValueError, f"{self.name} takes examples of shape ({wanted}), not {shape}")
 
     def add_weight(self, name: str, shape: Sequence[int], initializer: Any, trainable: bool = True) -> Any:
         """`initializer` is a name, a function of the shape, a number or an array."""
         if name in self._own:
             if (found := self._own[name][0].get_value().shape) != tuple(shape):
-                raise refusal(ValueError, f"{self.name}.{name} has shape {found}, but this use needs {tuple(shape)}")
+                raise user_error(ValueError, f"{self.name}.{name} has shape {found}, but this use needs {tuple(shape)}")
             return self._own[name][0]
         is_value = isinstance(initializer, np.ndarray | int | float | np.number | list)
         value = np.asarray(initializer if is_value else chosen(initializer, initializers.BY_NAME, "initializer")(shape))
         if value.ndim and value.shape != tuple(shape):
-            raise refusal(ValueError, f"{self.name}.{name} has shape {tuple(shape)}, but was given {value.shape}")
+            raise user_error(ValueError, f"{self.name}.{name} has shape {tuple(shape)}, but was given {value.shape}")
         return self.keep(name, symdl.shared(np.broadcast_to(value, shape).astype(symdl.config.floatX)), trainable)
 
     def keep(self, name: str, variable: Any, trainable: bool = False) -> Any:
@@ -107,7 +107,7 @@ class Layer(Holder):
         variable.name, self._own[name] = f"{self.name}.{name}", (variable, trainable)
         return variable
 
-    @brief
+    @filter_traceback
     def apply(self, x: Any, context: Context) -> Variable:
         """`forward`, on an input that has been checked and converted."""
         x = T.as_tensor_variable(x)
@@ -115,7 +115,7 @@ class Layer(Holder):
             self.require_weights()
         if self.input_shape is not None and x.ndim not in self._ranks and not self.is_rank_free:
             wanted = f"a batch of examples of shape {self.input_shape}, so {1 + len(self.input_shape)} axes"
-            raise refusal(TypeError, f"{self.name} takes {wanted}, but {x} has {x.ndim}")
+            raise user_error(TypeError, f"{self.name} takes {wanted}, but {x} has {x.ndim}")
         weights = [w.dtype for w, _ in self._own.values() if w.dtype.startswith("float")]
         dtype = weights[0] if weights else x.dtype if x.dtype.startswith("float") else symdl.config.floatX
         outer, context = current_call(), replace(context, mask=as_mask(context.mask))
@@ -144,7 +144,7 @@ class Layer(Holder):
             remember_mask(self, x, context.mask, call.masks.of_output(y, x, context.mask, is_as_long))
         return y
 
-    @brief
+    @filter_traceback
     def __call__(self, x: Any, training: bool | None = None, mask: Any = _INHERITED) -> Variable:
         """The outputs for a batch. Dropout and batch statistics apply only in `training`.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.nn.layer import as_index, as_mask
 
 _NEVER = -1e30
@@ -19,24 +19,24 @@ def _alike(predictions: Any, targets: Any) -> tuple[Variable, Variable]:
     p, t = T.as_tensor_variable(predictions), T.as_tensor_variable(targets)
     p, t = (T.shape_padright(x) if x.ndim < max(p.ndim, t.ndim, 2) else x for x in (p, t))
     if p.ndim != t.ndim:
-        raise refusal(TypeError, f"the predictions have {p.ndim} axes, so the targets need as many, or one fewer")
+        raise user_error(TypeError, f"the predictions have {p.ndim} axes, so the targets need as many, or one fewer")
     return T.unbroadcast(p, *range(p.ndim)), T.unbroadcast(T.cast(t, p.dtype), *range(p.ndim))
 
 
-@brief
+@filter_traceback
 def quadratic(predictions: Any, targets: Any) -> Variable:
     """The mean squared difference along the last axis."""
     p, t = _alike(predictions, targets)
     return T.sqr(p - t).mean(axis=-1)
 
 
-@brief
+@filter_traceback
 def binary_cross_entropy(probabilities: Any, targets: Any) -> Variable:
     """The mean along the last axis. After a sigmoid it is computed from the logits, and so stays finite."""
     return T.nnet.binary_crossentropy(*_alike(probabilities, targets)).mean(axis=-1)
 
 
-@brief
+@filter_traceback
 def cross_entropy(probabilities: Any, targets: Any, mask: Any = None) -> Variable:
     """For integer labels or distributions. After a softmax it is computed from the logits, and so stays finite.
 
@@ -52,12 +52,12 @@ def cross_entropy(probabilities: Any, targets: Any, mask: Any = None) -> Variabl
     return T.nnet.categorical_crossentropy(p, t)
 
 
-@brief
+@filter_traceback
 def logit_cross_entropy(logits: Any, targets: Any, mask: Any = None) -> Variable:
     return cross_entropy(T.nnet.softmax(logits, axis=-1), targets, mask)
 
 
-@brief
+@filter_traceback
 def ctc(logits: Any, labels: Any, mask: Any = None) -> Variable:
     """For (batch, time, symbol) logits, of which symbol 0 is the blank. Labels below 1 are padding.
 
@@ -65,7 +65,7 @@ def ctc(logits: Any, labels: Any, mask: Any = None) -> Variable:
     """
     logits, labels, mask = T.as_tensor_variable(logits), T.as_tensor_variable(labels), as_mask(mask)
     if logits.ndim != 3:
-        raise refusal(
+        raise user_error(
             TypeError, f"ctc takes logits of shape (batch, time, symbol), but {logits} has {logits.ndim} axes"
         )
     logits = T.switch(logits < _NEVER, _NEVER, logits)  # minus infinity would have no gradient
@@ -76,7 +76,7 @@ def ctc(logits: Any, labels: Any, mask: Any = None) -> Variable:
     return T.nnet.ctc.ctc(logits.swapaxes(0, 1), T.switch(labels > 0, T.cast(labels, "int64"), -1), lengths)
 
 
-@brief
+@filter_traceback
 def accuracy(predictions: Any, targets: Any) -> Variable:
     """Whether the likeliest class is the target. A single column is the probability of class 1."""
     p, t = T.as_tensor_variable(predictions), T.as_tensor_variable(targets)
@@ -90,7 +90,7 @@ def accuracy(predictions: Any, targets: Any) -> Variable:
     return T.cast(T.eq(likeliest(p), likeliest(T.specify_shape(t, p.shape))), p.dtype)
 
 
-@brief
+@filter_traceback
 def binary_accuracy(probabilities: Any, targets: Any) -> Variable:
     """The share of the last axis that is on the right side of a half."""
     p, t = _alike(probabilities, targets)

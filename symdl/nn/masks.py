@@ -8,12 +8,12 @@ from operator import and_
 from typing import NamedTuple
 
 from symdl import Variable
-from symdl import primitives as P
 from symdl import tensor as T
+from symdl.analysis.shapes import Shapes
+from symdl.graph import primitives as P
 from symdl.graph import toposort
-from symdl.shapes import Shapes
 
-_KEEP_AXES = (P.Map, P.Reduce, P.Accumulate, P.Composite, P.Reflag, P.After, P.Scatter, P.Concat)
+_KEEP_AXES = (P.Map, P.Reduce, P.Accumulate, P.Composite, P.Rebroadcast, P.After, P.Scatter, P.Concat)
 
 
 class Trail(NamedTuple):
@@ -69,7 +69,9 @@ def _followed(node: Variable, position: int, trail: Trail) -> Trail | None:
         return _gathered(node, op.selection, position, trail)
     if isinstance(op, P.Reduce | P.LogSumExp | P.Norm) and set(op.axes) & set(trail.axes):
         return None
-    if isinstance(op, P.Reflag) and any(node.broadcastable[n] > node.inputs[0].broadcastable[n] for n in trail.axes):
+    if isinstance(op, P.Rebroadcast) and any(
+        node.broadcastable[n] > node.inputs[0].broadcastable[n] for n in trail.axes
+    ):
         return None  # one step stands for all
     return trail if isinstance(op, _KEEP_AXES) and not (position and isinstance(op, P.Scatter)) else trail.lost()
 

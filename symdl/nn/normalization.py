@@ -7,15 +7,15 @@ from typing import Any
 import symdl
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import brief
+from symdl.control.state import after, read_state, write_state
+from symdl.errors import filter_traceback
 from symdl.nn.choices import amount, fraction
 from symdl.nn.layer import Context, Shape
 from symdl.nn.plain import PerFeature
-from symdl.state import after, read_state, write_state
 
 
 class _Normalization(PerFeature):
-    @brief
+    @filter_traceback
     def __init__(self, axis: int | None = None, epsilon: float = 1e-5, **options: Any) -> None:
         self.epsilon = amount(epsilon, "epsilon")
         super().__init__(axis, **options)
@@ -45,7 +45,7 @@ class BatchNormalization(_Normalization):
     frozen, it uses them in training too.
     """
 
-    @brief
+    @filter_traceback
     def __init__(self, axis: int | None = None, momentum: float = 0.9, epsilon: float = 1e-5, **options: Any) -> None:
         self.momentum = fraction(momentum, "momentum")
         super().__init__(axis, epsilon, **options)

@@ -16,7 +16,7 @@ import numpy as np
 import symdl
 from symdl import OrderedUpdates, Variable
 from symdl import tensor as T
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import reachable
 from symdl.nn.choices import amount, fraction
 
@@ -34,13 +34,13 @@ class _Step:
     ) -> None:
         for name in unknown:
             common = "'learning_rate', 'weight_decay', 'clip_norm' and 'clip_value'"
-            raise refusal(TypeError, f"this optimizer has no option {name!r}; all of them have {common}")
+            raise user_error(TypeError, f"this optimizer has no option {name!r}; all of them have {common}")
         given, self.updates = list(parameters), OrderedUpdates()
         if not given or not all(isinstance(p, symdl.compile.SharedVariable) for p in given):
-            raise refusal(TypeError, "the parameters must be one or more shared variables; is the layer built?")
+            raise user_error(TypeError, "the parameters must be one or more shared variables; is the layer built?")
         gradients = list(loss) if isinstance(loss, list | tuple) else T.grad(loss, given)
         if len(gradients) != len(given):
-            raise refusal(ValueError, f"there are {len(gradients)} gradients for {len(given)} parameters")
+            raise user_error(ValueError, f"there are {len(gradients)} gradients for {len(given)} parameters")
         pairs = dict(zip(given, gradients))  # a parameter that is listed twice counts once
         self.parameters, gradients = list(pairs), [T.cast(g, p.dtype) for p, g in pairs.items()]
         # A model tags each gradient with the number of steps for which its weight was frozen.
@@ -82,13 +82,13 @@ def _like(p: Variable, number: Any) -> Variable:
     return T.cast(number, p.dtype) if isinstance(number, Variable) else T.constant(number, dtype=p.dtype)
 
 
-@brief
+@filter_traceback
 def sgd(loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, **options: Any) -> OrderedUpdates:
     step = _Step(loss, parameters, learning_rate, **options)
     return step.updates + {p: p - rate * g for p, g, rate in step}
 
 
-@brief
+@filter_traceback
 def momentum(
     loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, momentum: Any = 0.9, **options: Any
 ) -> OrderedUpdates:
@@ -96,7 +96,7 @@ def momentum(
     return {p: p - rate * step.decayed(p, "velocity", keep, g) for p, g, rate in step} + step.updates
 
 
-@brief
+@filter_traceback
 def nesterov(
     loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, momentum: Any = 0.9, **options: Any
 ) -> OrderedUpdates:
@@ -105,7 +105,7 @@ def nesterov(
     return moved + step.updates
 
 
-@brief
+@filter_traceback
 def adagrad(
     loss: Any, parameters: Sequence[Any], learning_rate: Any = 0.01, epsilon: float = 1e-10, **options: Any
 ) -> OrderedUpdates:
@@ -114,7 +114,7 @@ def adagrad(
     return moved + step.updates
 
 
-@brief
+@filter_traceback
 def rmsprop(
     loss: Any,
     parameters: Sequence[Any],
@@ -131,7 +131,7 @@ def rmsprop(
     return moved + step.updates
 
 
-@brief
+@filter_traceback
 def adam(
     loss: Any,
     parameters: Sequence[Any],

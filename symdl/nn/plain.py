@@ -11,13 +11,13 @@ import numpy as np
 import symdl
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import brief, refusal
+from symdl.control.state import after, read_state, write_state
+from symdl.errors import filter_traceback, user_error
 from symdl.nn import activations, initializers
 from symdl.nn.choices import chosen, fraction, positive
 from symdl.nn.layer import Context, Layer, Shape, as_index
 from symdl.nn.tracing import is_new_draw
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
-from symdl.state import after, read_state, write_state
 
 _KEY_SPACING = 1 << 40  # a key grows by one each call
 
@@ -27,7 +27,7 @@ class Activation(Layer):
 
     is_rank_free = True
 
-    @brief
+    @filter_traceback
     def __init__(self, activation: Any, **options: Any) -> None:
         self.activation = chosen(activation, activations.BY_NAME, "activation")
         super().__init__(**options)
@@ -41,7 +41,7 @@ class Affine(Layer):
 
     needs_shape = True
 
-    @brief
+    @filter_traceback
     def __init__(self, activation: Any, use_bias: bool, initializer: Any, **options: Any) -> None:
         self.activation = chosen(activation, activations.BY_NAME, "activation")
         self.use_bias, self.initializer = use_bias, initializer
@@ -60,7 +60,7 @@ class Dense(Affine):
 
     is_rank_free = True
 
-    @brief
+    @filter_traceback
     def __init__(
         self,
         units: int,
@@ -84,7 +84,7 @@ class Dense(Affine):
 class Maxout(Dense):
     """Each unit is the largest of several linear `pieces`."""
 
-    @brief
+    @filter_traceback
     def __init__(self, units: int, pieces: int = 2, **options: Any) -> None:
         self.pieces = positive(pieces, "pieces")
         super().__init__(positive(units, "units") * self.pieces, **options)
@@ -101,7 +101,7 @@ class PerFeature(Layer):
 
     needs_shape = True
 
-    @brief
+    @filter_traceback
     def __init__(self, axis: int | None, **options: Any) -> None:
         self.axis = axis
         super().__init__(**options)
@@ -113,7 +113,7 @@ class PerFeature(Layer):
         axis = self.axis_in(1 + len(shape))
         if abs(self.axis or 0) > len(shape) or not axis or shape[axis - 1] is None:
             problem = f"cannot have features on axis {self.axis or axis} of a batch of examples of shape {shape}"
-            raise refusal(ValueError, f"{self.name} {problem}")
+            raise user_error(ValueError, f"{self.name} {problem}")
         return self.add_weight(name, [shape[axis - 1]], initializer, trainable)
 
     def along(self, vector: Variable, x: Variable) -> Variable:
@@ -124,7 +124,7 @@ class PerFeature(Layer):
 class PReLU(PerFeature):
     """A leaky ReLU that learns a slope for each feature."""
 
-    @brief
+    @filter_traceback
     def __init__(self, initializer: Any = 0.25, axis: int | None = None, **options: Any) -> None:
         self.initializer = initializer
         super().__init__(axis, **options)
@@ -153,14 +153,14 @@ class Flatten(Layer):
 class Reshape(Flatten):
     """Gives each example a new shape."""
 
-    @brief
+    @filter_traceback
     def __init__(self, shape: Sequence[int], **options: Any) -> None:
         self.shape = tuple(positive(n, "each extent of the shape") for n in shape)
         super().__init__(**options)
 
     def create(self, shape: Shape) -> Shape:
         if super().create(shape)[0] not in (None, math.prod(self.shape)):
-            raise refusal(ValueError, f"{self.name} cannot turn examples of shape {shape} into {self.shape}")
+            raise user_error(ValueError, f"{self.name} cannot turn examples of shape {shape} into {self.shape}")
         return self.shape
 
     def forward(self, x: Variable, context: Context) -> Variable:
@@ -188,7 +188,7 @@ class Dropout(Layer):
 
     is_rank_free = True
 
-    @brief
+    @filter_traceback
     def __init__(self, rate: Any, **options: Any) -> None:
         self.rate, self._count = fraction(rate, "the rate of dropout"), T.lscalar()
         super().__init__(**options)
@@ -221,7 +221,7 @@ class Embedding(Layer):
 
     takes_floats, is_rank_free = False, True
 
-    @brief
+    @filter_traceback
     def __init__(
         self, count: int, units: int, mask_zero: bool = False, initializer: Any = "uniform", **options: Any
     ) -> None:
@@ -234,7 +234,7 @@ class Embedding(Layer):
 
     def forward(self, x: Variable, context: Context) -> Variable:
         if x.dtype.startswith("float"):
-            raise refusal(TypeError, f"{self.name} takes whole numbers, not {x.dtype}")
+            raise user_error(TypeError, f"{self.name} takes whole numbers, not {x.dtype}")
         return self.weight[as_index(x, self.weight.shape[0])]
 
     def mask_after(self, x: Variable, mask: Variable | None) -> Variable | None:
@@ -244,7 +244,7 @@ class Embedding(Layer):
 class Masking(Layer):
     """Has later layers skip the steps at which all features equal `value`."""
 
-    @brief
+    @filter_traceback
     def __init__(self, value: float = 0.0, **options: Any) -> None:
         self.value = value
         super().__init__(**options)

@@ -13,8 +13,8 @@ import numpy as np
 import symdl
 from symdl import Variable
 from symdl.graph import toposort
+from symdl.graph.shared_variables import SharedVariable, read_together, write_together
 from symdl.random_streams.base import Streams
-from symdl.shared_variables import SharedVariable, read_together, write_together
 
 FOLDER = "random_keys."  # in the path of each
 

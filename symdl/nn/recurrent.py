@@ -10,7 +10,7 @@ import numpy as np
 import symdl
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.nn import activations, initializers
 from symdl.nn.choices import chosen, positive
 from symdl.nn.layer import Context, Layer, Shape, as_mask
@@ -24,7 +24,7 @@ class Recurrent(Layer):
     needs_shape = True
     gates = states = 1
 
-    @brief
+    @filter_traceback
     def __init__(
         self,
         units: int,
@@ -60,13 +60,13 @@ class Recurrent(Layer):
         """The next states, the output first. `driven` is the input times `weight`, plus `bias`."""
         raise NotImplementedError
 
-    @brief
+    @filter_traceback
     def step(self, x: Variable, *states: Variable) -> list[Variable]:
         """The states after one step on (batch, features)."""
         self.require_weights()
         return self.advance(T.dot(x, self.weight) + self.bias, *states)
 
-    @brief
+    @filter_traceback
     def run(self, x: Any, initial: Any = None, mask: Any = None) -> tuple[Variable, list[Variable]]:
         """The output of each step, in the order of the input, and the last states."""
         self.require_weights()
@@ -76,7 +76,7 @@ class Recurrent(Layer):
             T.unbroadcast(T.cast(s, dtype), 0, 1) for s in (starts if isinstance(starts, list | tuple) else [starts])
         ]
         if len(starts) != self.states:
-            raise refusal(ValueError, f"{self.name} has {self.states} states, but was given {len(starts)}")
+            raise user_error(ValueError, f"{self.name} has {self.states} states, but was given {len(starts)}")
 
         def masked_step(row: Variable, is_real: Variable, *old: Variable) -> list[Variable]:
             return [T.switch(is_real[:, None], *both) for both in zip(self.step(row, *old), old)]
@@ -103,7 +103,7 @@ class Recurrent(Layer):
 
 
 class SimpleRNN(Recurrent):
-    @brief
+    @filter_traceback
     def __init__(self, units: int, activation: Any = "tanh", **options: Any) -> None:
         self.activation = chosen(activation, activations.BY_NAME, "activation")
         super().__init__(units, **options)
@@ -149,12 +149,12 @@ class Bidirectional(Layer):
 
     needs_shape = True
 
-    @brief
+    @filter_traceback
     def __init__(
         self, layer: Recurrent, input_shape: Any = None, name: str | None = None, trainable: bool = True
     ) -> None:
         if not isinstance(layer, Recurrent):
-            raise refusal(TypeError, f"Bidirectional takes a recurrent layer, not {type(layer).__name__}")
+            raise user_error(TypeError, f"Bidirectional takes a recurrent layer, not {type(layer).__name__}")
         self.forwards, self.backwards = layer, copy.deepcopy(layer)
         self.backwards.go_backwards = not layer.go_backwards
         if layer.input_shape is not None:  # so that the twin draws anew

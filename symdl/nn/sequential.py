@@ -16,7 +16,7 @@ import numpy as np
 import symdl
 from symdl import Variable
 from symdl import tensor as T
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.locks import new_lock
 from symdl.nn import checkpoints, initializers, losses, optimizers, targets
 from symdl.nn.choices import chosen, fraction, positive
@@ -78,7 +78,7 @@ class Sequential(Chain):
 
     bookkeeping = Chain.bookkeeping | {"measures", "_seed", "_epochs", "_optimizer", "_options", "_updates"}
 
-    @brief
+    @filter_traceback
     def __init__(
         self, layers: Iterable[Layer] = (), input_shape: Any = None, name: str | None = None, trainable: bool = True
     ) -> None:
@@ -121,11 +121,11 @@ class Sequential(Chain):
             compiled = self._compiled = _Compiled()
         return compiled.note(self)
 
-    @brief
+    @filter_traceback
     def compile(self, optimizer: Any = "adam", loss: Any = None, metrics: Iterable[Any] = (), **options: Any) -> None:
         """Each is a name or a function. The `options` are the optimizer's, such as `learning_rate`. It starts anew."""
         if loss is None:
-            raise refusal(TypeError, "compile needs a loss, such as 'cross_entropy' or 'quadratic'")
+            raise user_error(TypeError, "compile needs a loss, such as 'cross_entropy' or 'quadratic'")
         measures = {"loss": chosen(loss, losses.BY_NAME, "loss")}
         for metric in [metrics] if isinstance(metrics, str) or callable(metrics) else metrics or ():
             name = metric if isinstance(metric, str) else getattr(metric, "__name__", "metric")
@@ -154,20 +154,20 @@ class Sequential(Chain):
         """Floats become floatX, or the dtype of the weights."""
         data = list(map(as_examples, (x, *y), "xy"))
         if len(data[-1]) != len(data[0]):
-            raise refusal(ValueError, f"x has {len(data[0])} examples, but y has {len(data[-1])}")
+            raise user_error(ValueError, f"x has {len(data[0])} examples, but y has {len(data[-1])}")
         given = data[0].shape[1:]
         wanted = self.build(given).input_shape if self.input_shape is None else self.input_shape
         if wanted is None or len(wanted) != len(given) or any(n not in (None, own) for n, own in zip(wanted, given)):
-            raise refusal(ValueError, f"{self.name} takes examples of shape {wanted}, but those in x have {given}")
+            raise user_error(ValueError, f"{self.name} takes examples of shape {wanted}, but those in x have {given}")
         layers = self.holdings().layers
         dtype = self._compiled.dtype or symdl.config.floatX
         x = converted(data[0], dtype, layers)
         if not y:
             return [x]
         if not self.measures:
-            raise refusal(RuntimeError, "call compile first, to choose a loss")
+            raise user_error(RuntimeError, "call compile first, to choose a loss")
         if not len(x):
-            raise refusal(ValueError, "x has no examples")
+            raise user_error(ValueError, "x has no examples")
         return [x, self._targets(x, converted(data[1], dtype))]
 
     def _targets(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -203,11 +203,11 @@ class Sequential(Chain):
         self._random_keys.use(purpose, keys)
         return in_batches(function, data, positive(size, "batch_size"))
 
-    @brief
+    @filter_traceback
     def predict(self, x: Any, batch_size: int = 256) -> np.ndarray:
         return self._outputs("predict", self._arrays(x), batch_size, lambda x: [traced(self, x, Context())[0]])[0]
 
-    @brief
+    @filter_traceback
     def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
         """The mean of the loss and of each metric, by name."""
         data = self._arrays(x, y)
@@ -221,14 +221,14 @@ class Sequential(Chain):
     def _split(self, data: list[np.ndarray], given: Any, share: float) -> tuple[list[np.ndarray], Any]:
         """The data to train on, and the validation data or None."""
         if given is not None and (share or not isinstance(given, tuple | list) or len(given) != 2):
-            raise refusal(ValueError, "give either validation_data, as a pair (x, y), or validation_split")
+            raise user_error(ValueError, "give either validation_data, as a pair (x, y), or validation_split")
         if not share:
             return data, given and self._arrays(*given)
         if not 0 < (count := len(data[0]) - round(len(data[0]) * share)) < len(data[0]):
-            raise refusal(ValueError, f"a split of {share} leaves no example of {len(data[0])} on one side")
+            raise user_error(ValueError, f"a split of {share} leaves no example of {len(data[0])} on one side")
         return [array[:count] for array in data], [array[count:] for array in data]
 
-    @brief
+    @filter_traceback
     def fit(
         self,
         x: Any,
@@ -256,7 +256,9 @@ class Sequential(Chain):
         is_shared_out = distributed and symdl.distributed.size() > 1
         is_first = not is_shared_out or symdl.distributed.rank() == 0
         if checkpoint is not None and is_first and (Path(checkpoint).is_dir() or not Path(checkpoint).parent.is_dir()):
-            raise refusal(ValueError, f"the checkpoint must be a file in a folder that exists, not {str(checkpoint)!r}")
+            raise user_error(
+                ValueError, f"the checkpoint must be a file in a folder that exists, not {str(checkpoint)!r}"
+            )
         lagging = self._updates.lagging(self.holdings().parameters()) if self._updates else frozenset()
         trainer = self._for(("fit", is_shared_out, lagging), data, lambda: Trainer(self, data, is_shared_out))
         self._random_keys.use("fit", trainer.keys)
@@ -318,7 +320,7 @@ class Sequential(Chain):
         self.holdings()
         return checkpoints.contents_of(self)
 
-    @brief
+    @filter_traceback
     def save(self, path: Any) -> None:
         """Writes the weights, and once the model is compiled all that a run needs to go on exactly as it would have."""
         contents = self._contents()
@@ -327,7 +329,7 @@ class Sequential(Chain):
             contents.numbered[_MISSED] = missed
         checkpoints.write(path, contents)
 
-    @brief
+    @filter_traceback
     def load(self, path: Any, weights_only: bool = False) -> None:
         """Reads what `save` has written. A model that is not compiled reads only the weights."""
         file, contents = checkpoints.read(path), self._contents()
@@ -343,7 +345,7 @@ class Sequential(Chain):
             file.arrays.setdefault(_MISSED, np.array([steps * (p in missing) for p in optimizer.gradients], "int64"))
         checkpoints.restore(file, contents)
 
-    @brief
+    @filter_traceback
     def summary(self) -> None:
         """Prints each layer with the shape of its output for one example, and its number of parameters."""
         self.require_weights()

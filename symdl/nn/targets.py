@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.nn import losses
 from symdl.nn.layer import Shape
 
@@ -47,7 +47,7 @@ def _probabilities(y: np.ndarray) -> Iterator[_Demand]:
 def _transcripts(y: np.ndarray, output: Shape) -> Iterator[_Demand]:
     yield from _whole(y)
     if y.ndim != 2:
-        raise refusal(ValueError, f"ctc takes a row of labels for each example, but y has the shape {y.shape}")
+        raise user_error(ValueError, f"ctc takes a row of labels for each example, but y has the shape {y.shape}")
     if output[-1]:
         yield _Demand(f"labels below {output[-1]}", y, y < output[-1], LabelError)
     if len(output) == 2 and output[0]:
@@ -62,13 +62,13 @@ def _demands(y: np.ndarray, measure: Any, output: Shape) -> Iterator[_Demand]:
         return
     if measure in _OF_CLASSES and output[-1] == 1:
         problem = "needs an output for each class; for one, use binary_cross_entropy"
-        raise refusal(ValueError, f"{measure.__name__} {problem}")
+        raise user_error(ValueError, f"{measure.__name__} {problem}")
     example, lacks_axis = y.shape[1:], y.ndim == len(output)
     is_labels = lacks_axis and measure not in _ELEMENTWISE
     wanted = output[:-1] if is_labels or (lacks_axis and output[-1] in (1, None)) else output
     is_column = output == (1,) and not example
     if not is_column and (len(example) != len(wanted) or any(n not in (None, own) for n, own in zip(wanted, example))):
-        raise refusal(ValueError, f"each example gives predictions of shape {output}, but its target has {example}")
+        raise user_error(ValueError, f"each example gives predictions of shape {output}, but its target has {example}")
     if is_labels:
         yield from _labels(y, output[-1] and max(output[-1], 2))
     elif measure is losses.quadratic or (measure is losses.accuracy and output[-1] != 1):
@@ -99,6 +99,6 @@ def checked(y: np.ndarray, measures: list[Any], output: Shape, mask: Callable[[]
             if not is_met.all():
                 place = tuple(np.argwhere(~is_met)[0])
                 found = f"y has {values[place]} in example {place[0]}"
-                raise refusal(error, f"{measure.__name__} takes {words}, and {found}")
+                raise user_error(error, f"{measure.__name__} takes {words}, and {found}")
     is_labels = y.ndim == len(output) and any(measure in _OF_CLASSES for measure in measures)
     return y.astype("int64") if is_labels and y.dtype.kind == "f" else y

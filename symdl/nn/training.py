@@ -16,14 +16,14 @@ import numpy as np
 import symdl
 from symdl import OrderedUpdates, Variable
 from symdl import tensor as T
-from symdl.errors import refusal
+from symdl.errors import user_error
+from symdl.graph.shared_variables import read_together, write_together
 from symdl.nn.holdings import Holdings
 from symdl.nn.layer import Context
 from symdl.nn.optimizers import used_only_by
 from symdl.nn.progress import Progress
 from symdl.nn.random_keys import keys_behind
 from symdl.nn.tracing import calling, new_trace
-from symdl.shared_variables import read_together, write_together
 
 if TYPE_CHECKING:
     from symdl.nn.sequential import Sequential
@@ -92,7 +92,7 @@ def measured(model: Sequential, x: Variable, y: Variable, context: Context) -> l
         takes_mask = "mask" in inspect.signature(measure).parameters
         values = T.as_tensor_variable(measure(predictions, y, **{"mask": mask} if takes_mask else {}))
         if not values.ndim:
-            raise refusal(TypeError, f"the {name} must give a value for each example, not their mean")
+            raise user_error(TypeError, f"the {name} must give a value for each example, not their mean")
         values = values if values.dtype.startswith("float") else T.cast(values, symdl.config.floatX)
         within = range(1, values.ndim)
         if mask is None or values.ndim < mask.ndim:
@@ -210,7 +210,7 @@ def start_alike(state: Sequence[Any], data: Sequence[np.ndarray], *options: Any)
     mark = zlib.crc32(b"".join([repr([*options, *(array.shape for array in data)]).encode(), *sample]))
     if _once(symdl.distributed.all_reduce(np.array([mark, -mark]), "max")).sum():
         problem = "the processes have different data, batch_size or shuffle"
-        raise refusal(ValueError, f"{problem}; give all of them the same, or distributed=False")
+        raise user_error(ValueError, f"{problem}; give all of them the same, or distributed=False")
     _once(updates=list(zip(state, symdl.distributed.broadcast(state))))
 
 

@@ -7,21 +7,21 @@ from typing import Any, NoReturn
 
 from symdl import tensor as T
 from symdl.configuration import config
-from symdl.errors import NullTypeGradError, refusal
+from symdl.control.state import after
+from symdl.errors import NullTypeGradError, user_error
 from symdl.graph import Variable
-from symdl.shared_variables import SharedVariable
-from symdl.state import after
+from symdl.graph.shared_variables import SharedVariable
+from symdl.graph.types import dtype_name
 from symdl.storage import Storable
 from symdl.tensor.conversion import common_dtype, constant_value
 from symdl.tensor.guards import provided
 from symdl.tensor.layout import as_shape, extent, index_constant
 from symdl.tensor.scalar_op import ScalarOp, checked, pad_left, same
-from symdl.types import dtype_name
 
 
 def _no_derivative(*_: Variable) -> NoReturn:
     advice = "write it as avg + std * noise, or pass it in consider_constant"
-    raise refusal(NullTypeGradError, f"a random draw has no gradient for its distribution's parameters; {advice}")
+    raise user_error(NullTypeGradError, f"a random draw has no gradient for its distribution's parameters; {advice}")
 
 
 _drawn = ScalarOp("random_draw", same, lambda x: x, _no_derivative, lambda x: x)
@@ -45,19 +45,21 @@ def draw_shape(size: Any, ndim: int | None, *parameters: Variable) -> list[Varia
     rank = max((x.ndim for x in parameters), default=0)
     shape = [index_constant(-1)] * (ndim or rank) if size is None else as_shape(size, ndim)
     if len(shape) < rank:
-        raise refusal(ValueError, f"the size has {len(shape)} axes, but a parameter of the distribution has {rank}")
+        raise user_error(ValueError, f"the size has {len(shape)} axes, but a parameter of the distribution has {rank}")
     padded = [pad_left(x, len(shape)) for x in parameters]
     for axis, wanted in enumerate(map(constant_value, shape)):
         if wanted == -1 and axis >= len(shape) - rank:
             shape[axis] = next((extent(x, axis) for x in padded if not x.broadcastable[axis]), index_constant(1))
         elif wanted is not None and wanted < 0:
-            raise refusal(ValueError, f"axis {axis} of the draw has neither a valid size nor a parameter to give one")
+            raise user_error(
+                ValueError, f"axis {axis} of the draw has neither a valid size nor a parameter to give one"
+            )
     return shape
 
 
 def as_probabilities(given: Any, name: str) -> Variable:
     if given is None or not (pvals := T.as_tensor_variable(given)).ndim:
-        raise refusal(TypeError, f"{name} must be given, with the probabilities along its last axis")
+        raise user_error(TypeError, f"{name} must be given, with the probabilities along its last axis")
     return pvals
 
 

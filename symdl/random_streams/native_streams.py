@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from symdl import tensor as T
-from symdl.errors import brief, refusal
+from symdl.control.state import read_state, write_state
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
+from symdl.graph.shared_variables import shared
 from symdl.random_streams import categorical
 from symdl.random_streams.base import Streams, as_probabilities, draw_shape, leading_shape, result_dtype
 from symdl.random_streams.threefry import fractions
-from symdl.shared_variables import shared
-from symdl.state import read_state, write_state
 from symdl.tensor.conversion import constant_value
 from symdl.tensor.layout import as_index, extents, positions
 
@@ -41,16 +41,16 @@ class MRG_RandomStreams(Streams):
     `nstreams`, `target` and `use_cuda` tuned Theano's generator, and change nothing here.
     """
 
-    @brief
+    @filter_traceback
     def __init__(self, seed: Any = 12345, use_cuda: bool | None = None) -> None:
         super().__init__(seed)
 
     def _restart(self, seed: Any) -> None:
         words = np.asarray(seed)
         if words.dtype.kind not in "iu" or words.shape not in ((), (6,)):
-            raise refusal(TypeError, f"the seed must be one integer or six, not {seed!r}")
+            raise user_error(TypeError, f"the seed must be one integer or six, not {seed!r}")
         if not words.any() or words.min() < 0:
-            raise refusal(ValueError, f"the seed must be positive, not {seed!r}")
+            raise user_error(ValueError, f"the seed must be positive, not {seed!r}")
         self.rstate = np.resize(words, 6).astype("uint64")
 
     set_rstate = _restart
@@ -69,7 +69,7 @@ class MRG_RandomStreams(Streams):
     ) -> Variable:
         """A new random variable: `transform` of `count` uniform tensors."""
         if 0 in map(constant_value, shape):
-            raise refusal(ValueError, f"the size of a draw must be positive, unlike {tuple(shape)}")
+            raise user_error(ValueError, f"the size of a draw must be positive, unlike {tuple(shape)}")
         key = shared(self._deal(), broadcastable=[True])
         old = read_state(key)
         sample = transform(*fractions(old, shape, "float32" if precision == "float32" else "float64", count))
@@ -81,12 +81,14 @@ class MRG_RandomStreams(Streams):
         """`transform` takes the `given` parameters, in the result's dtype, and then the uniform tensors."""
         dtype = result_dtype(dtype, *given)
         if dtype[0] != "f":
-            raise refusal(TypeError, f"a continuous distribution gives float32 or float64, not {dtype}; cast its draws")
+            raise user_error(
+                TypeError, f"a continuous distribution gives float32 or float64, not {dtype}; cast its draws"
+            )
         parameters = [T.cast(T.constant(x, dtype=dtype) if np.isscalar(x) else x, dtype) for x in given]
         shape = draw_shape(size, ndim, *parameters)
         return self._draw(lambda *u: transform(*parameters, *u), shape, dtype, dtype, count)
 
-    @brief
+    @filter_traceback
     def uniform(
         self,
         size: Any,
@@ -100,7 +102,7 @@ class MRG_RandomStreams(Streams):
         """Evenly spread between `low` and `high`. With the default bounds, neither is ever drawn."""
         return self._scaled(lambda a, b, u: u * (b - a) + a, size, ndim, dtype, 1, low, high)
 
-    @brief
+    @filter_traceback
     def normal(
         self,
         size: Any,
@@ -116,7 +118,7 @@ class MRG_RandomStreams(Streams):
         standard: Callable[..., Variable] = _truncated_gaussian if truncate else _gaussian
         return self._scaled(lambda a, s, *u: standard(*u) * s + a, size, ndim, dtype, 1 if truncate else 2, avg, std)
 
-    @brief
+    @filter_traceback
     def truncated_normal(
         self,
         size: Any,
@@ -130,7 +132,7 @@ class MRG_RandomStreams(Streams):
         """A truncated normal, widened so that the draws have the standard deviation `std`."""
         return self.normal(size, avg, T.true_div(std, _KEPT_STD), ndim, result_dtype(dtype, avg, std), truncate=True)
 
-    @brief
+    @filter_traceback
     def binomial(
         self,
         size: Any = None,
@@ -152,7 +154,7 @@ class MRG_RandomStreams(Streams):
 
         return self._draw(successes, [as_index(T.max(n), "n"), *shape], dtype, precision)
 
-    @brief
+    @filter_traceback
     def multinomial(
         self,
         size: Any = None,
@@ -168,7 +170,7 @@ class MRG_RandomStreams(Streams):
         shape = [*leading_shape(size, ndim, pvals), as_index(n, "n")]
         return self._draw(partial(categorical.counts, pvals), shape, dtype, "float64")
 
-    @brief
+    @filter_traceback
     def choice(
         self,
         size: Any = 1,
@@ -182,13 +184,13 @@ class MRG_RandomStreams(Streams):
     ) -> Variable:
         """For each row of the weights `p`, `size` places in it, in the order drawn."""
         if a is not None or ndim is not None:
-            raise refusal(TypeError, "this choice takes neither a nor ndim: it draws places in the rows of p")
+            raise user_error(TypeError, "this choice takes neither a nor ndim: it draws places in the rows of p")
         p, size = as_probabilities(p, "p"), as_index(size, "size")
         if replace:
             return self._draw(partial(categorical.with_replacement, p), [*extents(p)[:-1], size], dtype, "float64")
         return self._draw(partial(categorical.without_replacement, p, size), extents(p), dtype, "float64")
 
-    @brief
+    @filter_traceback
     def multinomial_wo_replacement(
         self,
         size: None = None,
@@ -201,5 +203,7 @@ class MRG_RandomStreams(Streams):
     ) -> Variable:
         """The older name of `choice` without replacement."""
         if size is not None:
-            raise refusal(TypeError, "multinomial_wo_replacement takes no size: n is the number of draws for each row")
+            raise user_error(
+                TypeError, "multinomial_wo_replacement takes no size: n is the number of draws for each row"
+            )
         return self.choice(n, None, False, pvals, ndim, dtype)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from symdl import tensor as T
-from symdl.control.callbacks import callback
-from symdl.errors import brief, refusal
+from symdl.control.state import read_state, write_state
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
+from symdl.graph.shared_variables import SharedVariable
+from symdl.graph.types import TensorType
 from symdl.random_streams.base import Streams, as_probabilities, draw_shape, leading_shape, may_wrap, result_dtype
-from symdl.shared_variables import SharedVariable
-from symdl.state import read_state, write_state
+from symdl.tensor.callbacks import callback
 from symdl.tensor.layout import as_index, extents, pattern_of, positions
-from symdl.types import TensorType
 
 # The Mersenne Twister's state, in the order of `RandomState.get_state`. A graph sees it as uint32 words.
 _STATE = np.dtype([("key", "uint32", 624), ("position", "uint32"), ("has_gauss", "uint32"), ("gauss", "float64")])
@@ -47,10 +47,10 @@ class RandomStateSharedVariable(SharedVariable):
         """Always a copy: to change the state, pass it back to `set_value`."""
         return _unpacked(super().get_value(), np.random.RandomState(0))
 
-    @brief
+    @filter_traceback
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         if not isinstance(new_value, np.random.RandomState):
-            raise refusal(TypeError, f"the value for {self} must be a RandomState, not {type(new_value).__name__}")
+            raise user_error(TypeError, f"the value for {self} must be a RandomState, not {type(new_value).__name__}")
         super().set_value(_packed(new_value))
 
 
@@ -153,7 +153,7 @@ class RandomStreams(Streams):
         parameters = [_exact(x) for x in given]
         return self._draw(method, partial(_by_method, method), draw_shape(size, ndim, *parameters), parameters, dtype)
 
-    @brief
+    @filter_traceback
     def uniform(
         self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
@@ -162,13 +162,13 @@ class RandomStreams(Streams):
             return self._draw("uniform", _float32_uniform, draw_shape(size, ndim, *bounds), bounds, dtype)
         return self._elementwise("uniform", size, ndim, dtype, *bounds)
 
-    @brief
+    @filter_traceback
     def normal(
         self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
         return self._elementwise("normal", size, ndim, result_dtype(dtype, avg, std), avg, std)
 
-    @brief
+    @filter_traceback
     def binomial(
         self,
         size: Any = None,
@@ -181,18 +181,18 @@ class RandomStreams(Streams):
         """`prob` is the older name of `p`."""
         return self._elementwise("binomial", size, ndim, dtype, n, p if prob is None else prob)
 
-    @brief
+    @filter_traceback
     def random_integers(
         self, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
         """From `low` to `high`, both included."""
         return self._elementwise("randint", size, ndim, dtype, low, T.cast(high, "int64") + 1)
 
-    @brief
+    @filter_traceback
     def poisson(self, size: Any = None, lam: Any = 1.0, ndim: int | None = None, dtype: Any = "int64") -> Variable:
         return self._elementwise("poisson", size, ndim, dtype, lam)
 
-    @brief
+    @filter_traceback
     def choice(
         self,
         size: Any = None,
@@ -207,10 +207,10 @@ class RandomStreams(Streams):
         p = [] if p is None or (np.isscalar(p) and not p) else p
         parameters = [T.as_tensor_variable(x) for x in (a, replace, p)]
         if parameters[0].ndim > 1 or parameters[2].ndim != 1:
-            raise refusal(ValueError, "choice takes a scalar or a vector for a, and a vector for p")
+            raise user_error(ValueError, "choice takes a scalar or a vector for a, and a vector for p")
         return self._draw("choice", _choices, draw_shape(size, ndim), parameters, dtype)
 
-    @brief
+    @filter_traceback
     def permutation(self, size: Any = None, n: Any = 1, ndim: int | None = None, dtype: Any = "int64") -> Variable:
         """Permutations of `arange(n)`, along a new last axis."""
         just_one = (size is None or (isinstance(size, tuple) and not size)) and ndim in (None, 1)
@@ -219,7 +219,7 @@ class RandomStreams(Streams):
             "permutation", _permutations, [] if just_one else draw_shape(size, ndim), length, dtype, length
         )
 
-    @brief
+    @filter_traceback
     def multinomial(
         self, size: Any = None, n: Any = 1, pvals: Any = (0.5, 0.5), ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
@@ -228,12 +228,12 @@ class RandomStreams(Streams):
         shape = leading_shape(size, ndim, pvals, n)
         return self._draw("multinomial", _multinomials, shape, [n, pvals], dtype, extents(pvals)[-1:])
 
-    @brief
+    @filter_traceback
     def shuffle_row_elements(self, input: Any) -> Variable:
         """`input` with the elements along its last axis in an order drawn for each row."""
         x = T.as_tensor_variable(input)
         if not x.ndim:
-            raise refusal(TypeError, f"{x} is a scalar, and has no elements to shuffle")
+            raise user_error(TypeError, f"{x} is a scalar, and has no elements to shuffle")
         *rows, length = extents(x)
         return x[(*(positions(x, axis) for axis in range(len(rows))), self.permutation(rows, length))]
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from symdl.codegen import expr as E
-from symdl.codegen.expr import Expr
-from symdl.codegen.functions import DEFINITIONS
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.codegen.ir.functions import DEFINITIONS
 from symdl.graph import Variable
-from symdl.primitives import Iota, Map, Reshape
+from symdl.graph.primitives import Iota, Map, Reshape
 from symdl.tensor.layout import dimshuffle, pattern_of, product
 from symdl.tensor.scalar_op import ScalarOp, as_dtype, same
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from symdl.graph import Variable, toposort
-from symdl.primitives import Map
+from symdl.graph.primitives import Map
 from symdl.rewrite import algebra, composites, logarithms, norms, stability, structure  # noqa: F401  (for their rules)
 from symdl.rewrite.custom import add_node_rule, add_rule, remove_rule
 from symdl.rewrite.engine import RULES, Rewriter, Rule, rules_in
@@ -13,7 +13,7 @@ from symdl.rewrite.last_rows import last_state_of_a_loop
 from symdl.rewrite.optimizer import REQUIRED_GROUPS, Optimizer
 from symdl.rewrite.patterns import BARRIER
 
-__all__ = ["add_node_rule", "add_rule", "remove_rule", "rules", "spell_out", "stabilize"]
+__all__ = ["add_node_rule", "add_rule", "decompose", "remove_rule", "rules", "stabilize"]
 
 
 def rules() -> list[Rule]:
@@ -21,7 +21,7 @@ def rules() -> list[Rule]:
     return list(RULES)
 
 
-def spell_out(roots: Sequence[Variable]) -> list[Variable]:
+def decompose(roots: Sequence[Variable]) -> list[Variable]:
     """Leaves only the primitives that a back end runs, and no tensor that is needed only for its shape."""
     return Rewriter(rules_in(*REQUIRED_GROUPS))(roots)
 

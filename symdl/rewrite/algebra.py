@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from symdl import primitives as P
+from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
+from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import is_map, rule
-from symdl.shapes import Shapes
 from symdl.tensor.conversion import constant, constant_value, is_float
 from symdl.tensor.elementwise import (
     abs_,

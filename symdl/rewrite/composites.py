@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from symdl import primitives as P
+from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
+from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.shapes import Shapes
 from symdl.tensor.correlation import correlate_windows
 from symdl.tensor.elementwise import abs_, eq, exp, isinf, log, sqr, sqrt, switch
 from symdl.tensor.reductions import max, min, sum

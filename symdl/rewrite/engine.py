@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from symdl import primitives as P
-from symdl.checks import Check, collect_checks, same_shape
-from symdl.errors import built_at, refusal
+from symdl.analysis.checks import Check, collect_checks, same_shape
+from symdl.analysis.shapes import Shapes
+from symdl.errors import built_at, user_error
 from symdl.graph import Constant, Variable
-from symdl.shapes import Shapes
+from symdl.graph import primitives as P
 from symdl.tensor.layout import patternbroadcast
 from symdl.tensor.scalar_op import as_dtype
 
@@ -120,7 +120,7 @@ class Rewriter:
         recent = [firing.rule for firing in self.log[-20:]]
         names = dict.fromkeys(rule.name for rule in sorted(recent, key=lambda rule: rule.is_builtin))
         problem = f"rewriting does not end, as these rules keep firing on their own results: {', '.join(names)}"
-        return refusal(RuntimeError, problem, node.origin)
+        return user_error(RuntimeError, problem, node.origin)
 
     def scope(
         self, checks: Sequence[Check], conditions: Sequence[Variable], roots: Sequence[Variable]

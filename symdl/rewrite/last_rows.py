@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symdl import primitives as P
+from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
+from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import is_map
-from symdl.shapes import Shapes
 from symdl.tensor.conversion import constant_value
 from symdl.tensor.elementwise import sub
 from symdl.tensor.indexing import slice_bound
@@ -16,7 +16,7 @@ from symdl.tensor.layout import broadcast_like, index_constant, patternbroadcast
 
 
 def _stack_number(x: Variable) -> int | None:
-    """Which result of a loop this is, if it has a row for each trip."""
+    """Which result of a loop this is, if it has a row for each iteration."""
     if isinstance(x.op, P.Item) and isinstance(loop := x.inputs[0].op, P.Loop) and x.op.index > loop.carries:
         return x.op.index
     return None
@@ -68,7 +68,7 @@ def last_state_of_a_loop(node: Variable, shapes: Shapes) -> Variable | None:
     assert isinstance(node.op, P.Gather)
     stack, *parameters = node.inputs
     views: list[Variable] = []
-    while isinstance(stack.op, P.After | P.DimShuffle | P.Reflag):
+    while isinstance(stack.op, P.After | P.DimShuffle | P.Rebroadcast):
         views.insert(0, stack)
         stack = stack.inputs[0]
     if (state := _last_state(stack)) is None:

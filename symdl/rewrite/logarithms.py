@@ -10,13 +10,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from symdl import primitives as P
+from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
+from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import are_alike, behind_views, is_map
 from symdl.rewrite.spellings import argument_of, as_affine, as_power, is_positive
 from symdl.rewrite.tails import log_of_tail
-from symdl.shapes import Shapes
 from symdl.tensor.conversion import constant_value, is_float
 from symdl.tensor.creation import ones_like
 from symdl.tensor.determinants import is_det

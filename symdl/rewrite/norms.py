@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from symdl import primitives as P
+from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
+from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import are_alike, behind_views, is_map
 from symdl.rewrite.spellings import as_affine, as_power, is_positive
-from symdl.shapes import Shapes
 from symdl.tensor.conversion import constant_value
 from symdl.tensor.elementwise import abs_, add, hypot, mul, pow, sqr, sqrt, true_div
 from symdl.tensor.reductions import sum

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from symdl.checks import Check
+from symdl.analysis.checks import Check
 from symdl.configuration import config
-from symdl.errors import nearest, refusal, user_line
-from symdl.graph import Variable, without_collections
+from symdl.errors import nearest, user_error, user_line
+from symdl.garbage import without_collections
+from symdl.graph import Variable
 from symdl.rewrite.engine import RULES, Firing, Rewriter, Rule, rules_in
 from symdl.rewrite.last_rows import last_state_of_a_loop
 
@@ -29,9 +30,9 @@ _THEANO_ONLY = re.compile(
 def check_choice(name: str, is_wanted: bool) -> None:
     groups = {rule.name: rule.group for rule in RULES} | {rule.group: rule.group for rule in RULES}
     if not isinstance(name, str):
-        raise refusal(TypeError, f"rules and groups go by their names, not by {name!r}")
+        raise user_error(TypeError, f"rules and groups go by their names, not by {name!r}")
     if groups.get(name) in REQUIRED_GROUPS and not is_wanted:
-        raise refusal(ValueError, f"{name!r} cannot be excluded: no code can be generated without it")
+        raise user_error(ValueError, f"{name!r} cannot be excluded: no code can be generated without it")
     known = [*groups, *PASSES, *_THEANO_NAMES]
     if name not in known and not _THEANO_ONLY.fullmatch(name):
         message = f"there is no rule, group or pass named {name!r}; did you mean {nearest(name, known)!r}?"

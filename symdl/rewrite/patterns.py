@@ -9,14 +9,14 @@ from functools import cache
 
 import numpy as np
 
-from symdl import primitives as P
+from symdl.analysis.shapes import Shapes
 from symdl.graph import Constant, Variable
+from symdl.graph import primitives as P
+from symdl.graph.types import TensorType
 from symdl.rewrite.engine import RULES, Change, Rule
-from symdl.shapes import Shapes
 from symdl.tensor.conversion import constant_value
 from symdl.tensor.elementwise import identity
 from symdl.tensor.scalar_op import CAST, ScalarOp, same
-from symdl.types import TensorType
 
 Identity = Callable[..., tuple[Variable, Variable]]
 Bindings = dict[Variable, Variable]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symdl import primitives as P
 from symdl.graph import Constant, Variable
+from symdl.graph import primitives as P
 from symdl.rewrite.patterns import are_alike, behind_views, is_map
 from symdl.tensor.conversion import constant_value, is_float
 from symdl.tensor.elementwise import add, mul, neg, pow, sqr, sub, true_div

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from symdl import primitives as P
+from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
+from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import are_alike, is_map, rule
 from symdl.rewrite.spellings import argument_of, as_affine, reduction_in_place
-from symdl.shapes import Shapes
 from symdl.tensor.elementwise import (
     add,
     arctanh,

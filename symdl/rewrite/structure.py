@@ -6,12 +6,12 @@ import functools
 
 import numpy as np
 
-from symdl import primitives as P
+from symdl.analysis.numpy_forms import evaluate
+from symdl.analysis.shapes import Shapes, is_opaque
 from symdl.graph import Constant, Variable
-from symdl.numpy_forms import evaluate
+from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import is_map
-from symdl.shapes import Shapes, is_opaque
 from symdl.tensor.conversion import constant_value, is_float
 from symdl.tensor.elementwise import add, mul, sub
 from symdl.tensor.products import contract
@@ -38,7 +38,7 @@ def element_of_a_shape(node: Variable, shapes: Shapes) -> Variable | None:
 def constant_folding(node: Variable, shapes: Shapes) -> Variable | None:
     """What depends only on constants is computed once."""
     values = [_known(x) for x in node.inputs]
-    if any(value is None for value in values) or isinstance(node.op, P.Broadcast | P.Iota | P.Reflag | _LATER):
+    if any(value is None for value in values) or isinstance(node.op, P.Broadcast | P.Iota | P.Rebroadcast | _LATER):
         return None
     sizes = [value.size for value in values if value is not None]
     if not isinstance(node.op, P.View | P.Reduce) and np.prod(sorted(sizes)[-2:]) > max(_MOST_FOLDED, *sizes):
@@ -51,7 +51,7 @@ def constant_folding(node: Variable, shapes: Shapes) -> Variable | None:
 
 
 def _known(x: Variable) -> np.ndarray | None:
-    source = x.inputs[0] if isinstance(x.op, P.Reflag) else x
+    source = x.inputs[0] if isinstance(x.op, P.Rebroadcast) else x
     return source.data if isinstance(source, Constant) else None
 
 
@@ -69,10 +69,10 @@ def merged_dimshuffles(node: Variable, shapes: Shapes) -> Variable | None:
     return x if unmoved else None
 
 
-@node_rule("algebra", P.Reflag)
+@node_rule("algebra", P.Rebroadcast)
 def merged_reflags(node: Variable, shapes: Shapes) -> Variable | None:
     """Only the last change of flags counts."""
-    return node.inputs[0].inputs[0] if isinstance(node.inputs[0].op, P.Reflag) else None
+    return node.inputs[0].inputs[0] if isinstance(node.inputs[0].op, P.Rebroadcast) else None
 
 
 @node_rule("algebra", P.Reshape, P.Broadcast, P.SumTo)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
 from symdl.rewrite import stability  # noqa: F401  (its plainer rules come first)
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import behind_views, is_map
 from symdl.rewrite.spellings import Affine, argument_of, as_affine, as_power
-from symdl.shapes import Shapes
 from symdl.tensor.elementwise import (
     abs_,
     add,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from symdl import tensor as T
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.sparse.structure import (
     as_format,
@@ -56,7 +56,7 @@ def _at_entries(x: SparseVariable, dense: Any) -> Variable:
 def _operands(x: Any, y: Any) -> tuple[Any, Any]:
     x, y = as_sparse_or_tensor_variable(x), as_sparse_or_tensor_variable(y)
     if isinstance(x, Variable) and isinstance(y, Variable):
-        raise refusal(TypeError, f"neither {x} nor {y} is sparse; use the functions of symdl.tensor")
+        raise user_error(TypeError, f"neither {x} nor {y} is sparse; use the functions of symdl.tensor")
     return x, y
 
 
@@ -136,7 +136,7 @@ def diag(x: Any) -> Variable:
 
 def _sparse_by_dense(x: SparseVariable, y: Variable) -> Variable:
     if y.ndim not in (1, 2):
-        raise refusal(TypeError, f"a sparse matrix multiplies a vector or a matrix, but {y} has {y.ndim} axes")
+        raise user_error(TypeError, f"a sparse matrix multiplies a vector or a matrix, but {y} has {y.ndim} axes")
     if x.is_full:
         return T.dot(dense_from_sparse(x), y)
     rows, columns = x.coordinates

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from symdl import tensor as T
-from symdl.control.callbacks import callback
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Constant, Variable
 from symdl.sparse.variables import INDEX, SparseVariable, as_sparse_variable, assembled, lines_first, owners
+from symdl.tensor.callbacks import callback
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import as_shape, extent, extents
 from symdl.tensor.scalar_op import checked
@@ -33,7 +33,7 @@ def if_equal(indices: Variable, extents: Sequence[Variable], others: Sequence[Va
 def as_matrix(x: Any) -> Variable:
     x = T.as_tensor_variable(x)
     if x.ndim > 2:
-        raise refusal(TypeError, f"{x} has {x.ndim} axes, but a sparse matrix has two")
+        raise user_error(TypeError, f"{x} has {x.ndim} axes, but a sparse matrix has two")
     return T.shape_padleft(x, 2 - x.ndim)
 
 
@@ -53,7 +53,7 @@ def _is_free_of_repeats(indices: Variable, indptr: Variable) -> bool:
 def _compress(format: str, data: Any, indices: Any, indptr: Any, shape: Any) -> SparseVariable:
     data, indices, indptr = (T.as_tensor_variable(x) for x in (data, indices, indptr))
     if any(x.ndim != 1 for x in (data, indices, indptr)) or is_float(indices) or is_float(indptr):
-        raise refusal(TypeError, "data must be a vector, and indices and indptr vectors of integers")
+        raise user_error(TypeError, "data must be a vector, and indices and indptr vectors of integers")
     shape = as_shape(shape, 2)
     lines, places = lines_first(format, shape)
     lengths = T.eq(indices.size, data.size) & T.eq(indptr.size, lines + 1)
@@ -201,7 +201,7 @@ def sp_zeros_like(x: Any) -> SparseVariable:
 def square_diagonal(diag: Any) -> SparseVariable:
     diag = T.as_tensor_variable(diag)
     if diag.ndim != 1:
-        raise refusal(TypeError, f"the diagonal must be a vector, but {diag} has {diag.ndim} axes")
+        raise user_error(TypeError, f"the diagonal must be a vector, but {diag} has {diag.ndim} axes")
     n = extent(diag, 0)
     return assembled("csc", T.copy(diag), T.arange(n), T.arange(n + 1), [n, n])
 
@@ -209,7 +209,7 @@ def square_diagonal(diag: Any) -> SparseVariable:
 def _stacked(blocks: Sequence[Any], axis: int, format: str | None, dtype: Any) -> SparseVariable:
     parts = [as_sparse_variable(block) for block in blocks]
     if not parts:
-        raise refusal(ValueError, "there is nothing to stack")
+        raise user_error(ValueError, "there is nothing to stack")
     if all(x.is_full for x in parts):
         return from_dense(T.concatenate([T.cast(x.toarray(), dtype or x.dtype) for x in parts], axis), format or "csc")
     parts = [merged(x) if dtype else x for x in parts]
@@ -254,10 +254,10 @@ def get_item(x: Any, key: Any) -> Any:
     """`x[key]`. Two integers give a scalar and two lists a vector; anything else gives a sparse matrix."""
     x, key = as_sparse_variable(x), key if isinstance(key, tuple) else (key,)
     if len(key) > 2:
-        raise refusal(IndexError, f"{x} has 2 axes, but {len(key)} indices")
+        raise user_error(IndexError, f"{x} has 2 axes, but {len(key)} indices")
     chosen = [T.arange(n)[item] for n, item in zip(x.extents, key)]
     if any(places.ndim > 1 for places in chosen):
-        raise refusal(IndexError, "an index of a sparse matrix must be an integer, a slice or a vector of integers")
+        raise user_error(IndexError, "an index of a sparse matrix must be an integer, a slice or a vector of integers")
     vectors = [T.flatten(places) for places in chosen]
     if len(key) == 2 and chosen[0].ndim == chosen[1].ndim and not any(isinstance(item, slice) for item in key):
         elements = _elements(x, *vectors)

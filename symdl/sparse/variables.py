@@ -15,15 +15,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symdl import tensor as T
-from symdl.compound import Compound, CompoundType
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
-from symdl.operators import Operators
-from symdl.shared_variables import SharedVariable, read_together, write_together
+from symdl.graph.compound import Compound, CompoundType
+from symdl.graph.operators import Operators
+from symdl.graph.shared_variables import SharedVariable, read_together, write_together
+from symdl.graph.types import TensorType, as_numbers, dtype_name
 from symdl.storage import Storable
 from symdl.tensor.conversion import widest
 from symdl.tensor.layout import extent, extents
-from symdl.types import TensorType, as_numbers, dtype_name
 
 INDEX = "int32"
 
@@ -51,7 +51,7 @@ class SparseType(CompoundType, Storable):
 
     def __post_init__(self) -> None:
         if self.format not in ("csr", "csc"):
-            raise refusal(ValueError, f"the sparse format must be 'csr' or 'csc', not {self.format!r}; convert it")
+            raise user_error(ValueError, f"the sparse format must be 'csr' or 'csc', not {self.format!r}; convert it")
         object.__setattr__(self, "dtype", dtype_name(self.dtype))
 
     def __repr__(self) -> str:
@@ -72,7 +72,7 @@ class SparseType(CompoundType, Storable):
     def take_apart(self, value: Any, strict: bool, allow_downcast: bool | None, subject: str) -> list[np.ndarray]:
         is_ready = is_scipy_matrix(value) and value.format == self.format
         if strict and not is_ready:
-            raise refusal(TypeError, f"{subject} is strict: it must be a {self.format} matrix")
+            raise user_error(TypeError, f"{subject} is strict: it must be a {self.format} matrix")
         value = value if is_scipy_matrix(value) else as_numbers(value, subject)
         TensorType(self.dtype, [False, False]).check_array(value.shape, value.dtype, strict, allow_downcast, subject)
         if not is_scipy_matrix(value):
@@ -81,7 +81,7 @@ class SparseType(CompoundType, Storable):
             value = self._summed(value, subject)
         count = value.indptr[-1]
         if max(count, *value.shape) > np.iinfo(INDEX).max:
-            raise refusal(ValueError, f"{subject} has more rows, columns or entries than {INDEX} can count")
+            raise user_error(ValueError, f"{subject} has more rows, columns or entries than {INDEX} can count")
         arrays = value.data[:count], value.indices[:count], value.indptr, np.empty((*value.shape, 0), "int8")
         return [array.astype(kind.dtype, copy=False) for array, kind in zip(arrays, self.part_types)]
 
@@ -91,7 +91,7 @@ class SparseType(CompoundType, Storable):
         numbers = entries.data.astype(self.dtype).astype(widest(self.dtype))
         summed = _scipy_class(self.format)((numbers, (entries.row, entries.col)), value.shape)
         if self.dtype[0] in "iu" and np.any(summed.data.astype(self.dtype) != summed.data):
-            raise refusal(ValueError, f"{subject} has duplicate entries whose sum does not fit in {self.dtype}")
+            raise user_error(ValueError, f"{subject} has duplicate entries whose sum does not fit in {self.dtype}")
         return summed
 
     def put_together(self, arrays: Sequence[np.ndarray]) -> Any:
@@ -166,14 +166,14 @@ class SparseVariable(Compound):
 
     def parts_of(self, value: Any, role: str) -> Sequence[Variable]:
         if not isinstance(value, SparseVariable) and not is_scipy_matrix(value):
-            raise refusal(TypeError, f"{self} is sparse, but its {role} is not")
+            raise user_error(TypeError, f"{self} is sparse, but its {role} is not")
         return _method("as_format")(_method("_merged")(as_sparse_variable(value).as_stored()), self.format).parts
 
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> Any:
         return Operators.eval(self, inputs_to_values)  # type: ignore[arg-type]
 
     def __iter__(self) -> NoReturn:
-        raise refusal(TypeError, f"cannot iterate over the sparse {self}")
+        raise user_error(TypeError, f"cannot iterate over the sparse {self}")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise TypeError(f"{self} is sparse; use the functions of symdl.sparse, or dense_from_sparse")
@@ -205,7 +205,7 @@ class SparseSharedVariable(SparseVariable):
         """Always a copy."""
         return self.type.put_together(read_together(self._stores))
 
-    @brief
+    @filter_traceback
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         arrays = self.type.take_apart(new_value, self.strict, self.allow_downcast, f"the value for {self}")
         write_together(dict(zip(self._stores, arrays)))
@@ -239,7 +239,7 @@ def as_sparse_variable(x: Any, name: str | None = None) -> SparseVariable:
     if isinstance(x, SparseVariable):
         return x
     if not is_scipy_matrix(x):
-        raise refusal(TypeError, f"a sparse variable or a SciPy sparse matrix is needed, not a {type(x).__name__}")
+        raise user_error(TypeError, f"a sparse variable or a SciPy sparse matrix is needed, not a {type(x).__name__}")
     kind = SparseType("csc" if x.format == "csc" else "csr", x.dtype)
     data, indices, indptr, _ = kind.take_apart(x, False, None, "a sparse constant")
     made = assembled(kind.format, data, indices, indptr, x.shape)

@@ -12,14 +12,14 @@ import numpy as np
 from symdl.compile.base import loaded_function
 from symdl.control.loops import loop_op
 from symdl.errors import Origin
-from symdl.gradient_rules import NullType
 from symdl.graph import Apply, Constant, Variable
-from symdl.shared_variables import Cell
+from symdl.graph.shared_variables import Cell
+from symdl.graph.types import TensorType, TupleType
 from symdl.storage.kinds import METHODS, OBJECTS, code_of
 from symdl.tensor.scalar_op import BY_NAME, ScalarOp
 from symdl.tensor.special import polygamma_op
-from symdl.types import TensorType, TupleType
-from symdl.user_ops import Application
+from symdl.transforms.overrides import NullType
+from symdl.transforms.user_ops import Application
 
 
 def _node(fields: Sequence[Any]) -> Variable:

@@ -14,15 +14,15 @@ from operator import is_
 from types import FunctionType, MethodType
 from typing import Any
 
-from symdl import primitives as P
-from symdl.gradient_rules import NullType
 from symdl.graph import Constant, Op, Tag, Variable, toposort
-from symdl.shared_variables import Cell, SharedVariable, Snapshot
+from symdl.graph import primitives as P
+from symdl.graph.shared_variables import Cell, SharedVariable, Snapshot
+from symdl.graph.types import TensorType, TupleType
 from symdl.storage import VERSION, Storable, restore
 from symdl.storage.kinds import METHODS, OBJECTS, VALUES, kind_of
 from symdl.tensor.scalar_op import BY_NAME, ScalarOp
-from symdl.types import TensorType, TupleType
-from symdl.user_ops import Application
+from symdl.transforms.overrides import NullType
+from symdl.transforms.user_ops import Application
 
 _DESCRIBED = ("type", "op", "inputs", "name", "origin", "literals", "data", "cell", "tag")
 _METHOD_KINDS = {name: kind for kind, name in METHODS.items()}

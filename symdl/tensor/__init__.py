@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import symdl
-from symdl.errors import brief, nearest
+from symdl.errors import filter_traceback, nearest
 from symdl.graph import Constant, Variable
 from symdl.tensor import layout, nnet, scalar_op, short_vectors
 from symdl.tensor.arranging import (
@@ -47,7 +47,7 @@ from symdl.tensor.special import (
     chi2sf, erfcinv, erfcx, erfinv, gamma, gammainc, gammaincc, gammal, gammaln, gammau, i0, i1, iv, j0, j1, jv, psi,
     tri_gamma,
 )  # fmt: skip
-from symdl.types import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, TensorType
+from symdl.graph.types import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, TensorType
 
 TensorConstant, as_tensor = Constant, as_tensor_variable
 Tensor, tensor_copy, newaxis = TensorType, copy, None
@@ -58,8 +58,8 @@ float_dtypes, continuous_dtypes = list(FLOAT_DTYPES), list(FLOAT_DTYPES)
 complex_dtypes: list[str] = []
 
 if TYPE_CHECKING:  # the commonest of the names that are made or loaded at run time
-    from symdl.gradient import Lop, Rop, grad, hessian, jacobian
-    from symdl.finite_differences import verify_grad
+    from symdl.transforms.gradient import Lop, Rop, grad, hessian, jacobian
+    from symdl.inspecting.modes.finite_differences import verify_grad
 
     _constructor: Callable[..., Variable] = CONSTRUCTORS["scalar"]
     scalar = vector = matrix = row = col = tensor3 = tensor4 = tensor5 = _constructor
@@ -69,7 +69,7 @@ if TYPE_CHECKING:  # the commonest of the names that are made or loaded at run t
 
 def _published(name: str, function: Any) -> Any:
     """With short tracebacks, and a place by which it pickles, since models keep such functions as `T.mean`."""
-    public = brief(function)
+    public = filter_traceback(function)
     public.__module__, public.__qualname__ = __name__, name
     return public
 

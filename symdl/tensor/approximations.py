@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from symdl.codegen import expr as E
-from symdl.codegen.expr import Expr, apply, select
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr, apply, select
 
 _NODES = 256  # far more than any degree, which averages out the rounding errors of the values
 _SHIFT = 10  # from here on, the asymptotic series of polygamma is exact to rounding

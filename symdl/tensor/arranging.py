@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.tensor.conversion import as_tensor_variable, is_float, normalize_axis
 from symdl.tensor.creation import alloc, arange, fill, zeros, zeros_like
@@ -41,7 +41,9 @@ def _repetitions(reps: Any, ndim: int | None) -> list[Variable]:
     if isinstance(reps, list | tuple) and not reps:
         return []
     if is_float(counts) or counts.ndim > 1:
-        raise refusal(ValueError, f"the repetitions of tile must be an integer or a vector of them, not {counts.type}")
+        raise user_error(
+            ValueError, f"the repetitions of tile must be an integer or a vector of them, not {counts.type}"
+        )
     if isinstance(reps, Variable) and reps.ndim and ndim is not None and known_length(reps) is None:
         return as_shape(concatenate([alloc(1, ndim - extent(reps, 0)), reps]), ndim)
     return as_shape(reps)
@@ -52,7 +54,7 @@ def tile(x: Any, reps: Any, ndim: int | None = None) -> Variable:
     x, counts = as_tensor_variable(x), _repetitions(reps, ndim)
     least = max(x.ndim, len(counts))
     if ndim is not None and ndim < least:
-        raise refusal(ValueError, f"tiling {x} gives at least {least} axes, but ndim is {ndim}")
+        raise user_error(ValueError, f"tiling {x} gives at least {least} axes, but ndim is {ndim}")
     x = pad_left(x, ndim or least)
     pairs = list(zip(as_shape([1] * (x.ndim - len(counts))) + counts, extents(x)))
     spaced = dimshuffle(x, [item for axis in range(x.ndim) for item in ("x", axis)])
@@ -66,7 +68,7 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
     axis, counts = normalize_axis(axis or 0, x.ndim), as_tensor_variable(repeats)
     if is_float(counts) or counts.ndim > 1:
         error = TypeError if is_float(counts) else ValueError
-        raise refusal(error, f"the counts of repeat must be an integer or a vector of them, not {counts.type}")
+        raise user_error(error, f"the counts of repeat must be an integer or a vector of them, not {counts.type}")
     before, (length, *after) = extents(x)[:axis], extents(x)[axis:]
     if all(counts.broadcastable):
         count = as_index(dimshuffle(counts, ()), "a count")
@@ -111,7 +113,7 @@ def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
 def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Variable:
     """As `numpy.choose`: at each position, the element of the choice that `a` numbers."""
     if out is not None:
-        raise refusal(TypeError, "a symbolic result cannot be written to `out`")
+        raise user_error(TypeError, "a symbolic result cannot be written to `out`")
     if isinstance(choices, list | tuple) and choices:
         model = sum(zeros_like(choice, "int8") for choice in choices)
         choices = stack([fill(model, as_tensor_variable(choice)) for choice in choices])

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from symdl import primitives as P
 from symdl.graph import Constant, Variable, toposort
+from symdl.graph import primitives as P
 
 Bounds = tuple[int, int]
 

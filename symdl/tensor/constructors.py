@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
-from symdl.types import TensorType
+from symdl.graph.types import TensorType
 
 _PATTERNS = {
     "scalar": (),
@@ -39,13 +39,13 @@ def _plural(one: Callable[..., Variable]) -> Callable[..., Any]:
         if len(names) == 1:
             names = (None,) * names[0] if isinstance(names[0], int) else tuple(names[0])
             if " " in names:
-                raise refusal(ValueError, "give the names as separate strings")
+                raise user_error(ValueError, "give the names as separate strings")
             if names == (None,):
                 return [one()]
         made = [one(name) for name in names]
         return made[0] if len(made) == 1 else made
 
-    return brief(construct)
+    return filter_traceback(construct)
 
 
 def _all_constructors() -> dict[str, Any]:
@@ -53,7 +53,8 @@ def _all_constructors() -> dict[str, Any]:
     for name, pattern in _PATTERNS.items():
         kinds: dict[str, Any] = {prefix: TensorType(dtype, pattern) for prefix, dtype in _PREFIXES.items()}
         kinds |= {
-            prefix: brief(_constructor(pattern, dtype)) for prefix, dtype in {"": None, **_REFUSED_PREFIXES}.items()
+            prefix: filter_traceback(_constructor(pattern, dtype))
+            for prefix, dtype in {"": None, **_REFUSED_PREFIXES}.items()
         }
         for prefix, one in kinds.items():
             made[prefix + name] = one

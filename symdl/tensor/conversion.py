@@ -11,10 +11,10 @@ import numpy as np
 
 import symdl
 from symdl.configuration import config
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Constant, Variable
+from symdl.graph.types import as_numbers, dtype_name
 from symdl.tensor.bounds import holds
-from symdl.types import as_numbers, dtype_name
 
 Axes = int | Sequence[int] | None
 
@@ -37,7 +37,7 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
         dtype = config.floatX if data.dtype.kind == "f" else None
     if ndim is not None:
         if ndim < data.ndim:
-            raise refusal(ValueError, f"a constant with shape {data.shape} cannot have {ndim} axes")
+            raise user_error(ValueError, f"a constant with shape {data.shape} cannot have {ndim} axes")
         data = data.reshape((1,) * (ndim - data.ndim) + data.shape)
     with np.errstate(over="ignore"):
         made = Constant(data.astype(dtype_name(data.dtype if dtype is None else dtype), copy=False), name)
@@ -106,7 +106,9 @@ def constant_value(x: Any) -> Any:
         return np.asarray(x).item() if np.ndim(x) == 0 else None
     dtypes: list[str] = []
     while (
-        x.op is not None and x.op.name in ("dimshuffle", "reflag", "reshape", "broadcast", "cast") and len(dtypes) < 8
+        x.op is not None
+        and x.op.name in ("dimshuffle", "rebroadcast", "reshape", "broadcast", "cast")
+        and len(dtypes) < 8
     ):
         dtypes.append(x.dtype)
         x = x.inputs[0]
@@ -123,9 +125,9 @@ def normalize_axis(axis: Any, ndim: int) -> int:
     try:
         number = operator.index(constant_value(axis) if isinstance(axis, Variable) else axis)
     except TypeError:
-        raise refusal(TypeError, f"an axis must be a constant integer, not {axis!r}") from None
+        raise user_error(TypeError, f"an axis must be a constant integer, not {axis!r}") from None
     if not -ndim <= number < ndim:
-        raise refusal(ValueError, f"axis {number} is out of range for a tensor with {ndim} axes")
+        raise user_error(ValueError, f"axis {number} is out of range for a tensor with {ndim} axes")
     return number % ndim
 
 
@@ -136,5 +138,5 @@ def normalize_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     given = axis if isinstance(axis, list | tuple | range) or getattr(axis, "ndim", 0) > 0 else [axis]
     axes = sorted(normalize_axis(one, ndim) for one in given)
     if len(set(axes)) < len(axes):
-        raise refusal(ValueError, f"an axis is repeated in {axis}")
+        raise user_error(ValueError, f"an axis is repeated in {axis}")
     return tuple(axes)

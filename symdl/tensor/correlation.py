@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.primitives import Correlate, Gather, Scatter, Selection, Window
+from symdl.graph.primitives import Correlate, Gather, Scatter, Selection, Window
 from symdl.tensor.conversion import constant, constant_value
 from symdl.tensor.creation import alloc, zeros
 from symdl.tensor.elementwise import maximum
@@ -39,7 +39,7 @@ def window_numbers(given: Any, count: int, what: str, least: int = 1) -> list[Va
     numbers = as_shape(given, count)
     known = [constant_value(n) for n in numbers]
     if any(value is not None and value < least for value in known):
-        raise refusal(ValueError, f"{what} must be at least {least} on each axis, but is {given}")
+        raise user_error(ValueError, f"{what} must be at least {least} on each axis, but is {given}")
     return [_large_enough(n, n >= least) if value is None else n for n, value in zip(numbers, known)]
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.primitives import Broadcast, Iota
+from symdl.graph.primitives import Broadcast, Iota
+from symdl.graph.types import dtype_name
 from symdl.tensor.conversion import as_tensor_variable, common_dtype, constant, constant_value, is_float
 from symdl.tensor.elementwise import ceil, eq, maximum, switch
 from symdl.tensor.layout import as_index, as_shape, broadcast_like, pattern_of
 from symdl.tensor.scalar_op import as_dtype, cast, checked, keeping_weakness, pad_left
-from symdl.types import dtype_name
 
 _countable = checked("countable", ValueError, "arange has a zero step, or bounds that are NaN or too far apart")
 
@@ -20,7 +20,7 @@ def alloc(value: Any, *shape: Any) -> Variable:
     """`value` repeated to fill a shape."""
     x, extents = as_tensor_variable(value), as_shape(shape)
     if x.ndim > len(extents):
-        raise refusal(TypeError, f"{x} has {x.ndim} axes, more than the {len(extents)} of the shape to fill")
+        raise user_error(TypeError, f"{x} has {x.ndim} axes, more than the {len(extents)} of the shape to fill")
     return keeping_weakness(Broadcast(pattern_of(extents))(pad_left(x, len(extents)), *extents))
 
 
@@ -54,9 +54,9 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
     """Evenly spaced values, as in NumPy."""
     bounds = [as_tensor_variable(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
     if any(x.ndim for x in bounds):
-        raise refusal(TypeError, "the bounds and step of arange must be scalars")
+        raise user_error(TypeError, "the bounds and step of arange must be scalars")
     if constant_value(bounds[2]) == 0:
-        raise refusal(ValueError, "the step of arange cannot be zero")
+        raise user_error(ValueError, "the step of arange cannot be zero")
     fractional = any(map(is_float, bounds))
     dtype = dtype_name(dtype or (common_dtype(bounds) if fractional else "int64"))
     start, stop, step = (cast(x, "float64" if fractional else "int64") for x in bounds)

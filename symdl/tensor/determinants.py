@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symdl.graph import Variable
-from symdl.primitives import Item
+from symdl.graph.primitives import Item
 from symdl.tensor.creation import identity_like, zeros_like
 from symdl.tensor.diagonals import trace
 from symdl.tensor.elementwise import add

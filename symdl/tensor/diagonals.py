@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.primitives import Iota
+from symdl.graph.primitives import Iota
 from symdl.tensor.conversion import as_tensor_variable, common_dtype, constant, normalize_axis
 from symdl.tensor.creation import ones, zeros
 from symdl.tensor.elementwise import abs_, and_, eq, maximum, minimum, switch
@@ -36,7 +36,7 @@ def diag(v: Any, k: Any = 0) -> Variable:
     """The matrix with a vector on its `k`-th diagonal, or that diagonal of a matrix."""
     v, k = as_tensor_variable(v), as_index(k, "a diagonal")
     if not v.ndim:
-        raise refusal(ValueError, f"diag does not take a scalar such as {v}")
+        raise user_error(ValueError, f"diag does not take a scalar such as {v}")
     if v.ndim > 1:
         return diagonal(v, k)
     side = extent(v, 0) + abs_(k)
@@ -76,7 +76,7 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
 def _filling(a: Variable, val: Any) -> Variable:
     value = with_axes(val, "filling a diagonal", 0, 0)
     if common_dtype([a, value]) != a.dtype:
-        raise refusal(TypeError, f"{a} is {a.dtype}, and cannot hold the {value.dtype} value {value}")
+        raise user_error(TypeError, f"{a} is {a.dtype}, and cannot hold the {value.dtype} value {value}")
     return as_dtype(value, a.dtype)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.tensor.diagonals import diagonal
 from symdl.tensor.guards import having_extents
@@ -65,7 +65,9 @@ def _order_of_products(subscripts: str, operands: Sequence[Variable]) -> list[An
         np.einsum(subscripts, *(np.empty((1,) * x.ndim) for x in operands))
     except ValueError as error:
         ranks = ", ".join(str(x.ndim) for x in operands)
-        raise refusal(ValueError, f"einsum cannot apply {subscripts!r} to operands of rank {ranks}: {error}") from None
+        raise user_error(
+            ValueError, f"einsum cannot apply {subscripts!r} to operands of rank {ranks}: {error}"
+        ) from None
     stand_ins = (np.broadcast_to(0.0, (_TYPICAL_EXTENT,) * x.ndim) for x in operands)
     return np.einsum_path(subscripts, *stand_ins)[0][1:]
 
@@ -73,7 +75,7 @@ def _order_of_products(subscripts: str, operands: Sequence[Variable]) -> list[An
 def einsum(subscripts: str, *operands: Any) -> Variable:
     """As `numpy.einsum`. Only broadcastable axes stretch."""
     if not isinstance(subscripts, str) or not operands:
-        raise refusal(TypeError, "einsum takes a string of subscripts, and then its operands")
+        raise user_error(TypeError, "einsum takes a string of subscripts, and then its operands")
     values, subscripts = in_common_dtype(*operands), subscripts.replace(" ", "")
     order = _order_of_products(subscripts, values)
     inputs, arrow, output = subscripts.partition("->")

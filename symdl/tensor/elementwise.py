@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from symdl.codegen import expr as E
-from symdl.codegen.expr import Expr
-from symdl.errors import refusal
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
+from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.primitives import Map, View
+from symdl.graph.primitives import Map, View
 from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float
-from symdl.tensor.scalar_op import Demand, ScalarOp, cast, floating, fractional, integral, numeric, same
+from symdl.tensor.scalar_op import Precondition, ScalarOp, cast, floating, fractional, integral, numeric, same
 
 _binary = partial(ScalarOp, arity=2)
 _comparison = partial(ScalarOp, dtype_rule=same, arity=2, tests=True)
-_NOT_ZERO = Demand(lambda b: neq(b, 0), ZeroDivisionError, "integer division or modulo by zero, in {}")
-_NOT_NEGATIVE = Demand(lambda b: b >= 0, ValueError, "an integer cannot be raised to a negative power, in {}")
+_NOT_ZERO = Precondition(lambda b: neq(b, 0), ZeroDivisionError, "integer division or modulo by zero, in {}")
+_NOT_NEGATIVE = Precondition(lambda b: b >= 0, ValueError, "an integer cannot be raised to a negative power, in {}")
 
 
 def _from_math(function: Callable[[float], float]) -> Callable[[np.ndarray], np.ndarray]:
@@ -87,15 +87,15 @@ add = _binary("add", same, np.add, lambda a, b, y: (1, 1), commutes=True)
 sub = _binary("sub", numeric, np.subtract, lambda a, b, y: (1, -1))
 mul = _binary("mul", same, np.multiply, lambda a, b, y: (b, a), commutes=True)
 true_div = _binary("true_div", fractional, np.true_divide, lambda a, b, y: (inv(b), -(y / b)), "div")
-int_div = _binary("int_div", same, np.floor_divide, None, "floordiv", demand=_NOT_ZERO)
-mod = _binary("mod", same, np.mod, lambda a, b, y: (1, -(a // b)), demand=_NOT_ZERO)
+int_div = _binary("int_div", same, np.floor_divide, None, "floordiv", precondition=_NOT_ZERO)
+mod = _binary("mod", same, np.mod, lambda a, b, y: (1, -(a // b)), precondition=_NOT_ZERO)
 pow = _binary(
     "pow",
     same,
     np.power,
     _power_derivative,
     lambda a, b: E.apply("pow" if E.is_float(a.dtype) else "integer_power", a, b),
-    demand=_NOT_NEGATIVE,
+    precondition=_NOT_NEGATIVE,
 )
 maximum = _binary("maximum", same, np.maximum, lambda a, b, y: (~(a < b), a < b))
 minimum = _binary("minimum", same, np.minimum, lambda a, b, y: (~(a > b), a > b))
@@ -203,7 +203,7 @@ def round(a: Any, mode: str | None = None) -> Variable:
         "half_away_from_zero": round_half_away_from_zero,
     }
     if mode not in modes:
-        raise refusal(ValueError, f"the rounding mode must be 'half_to_even' or 'half_away_from_zero', not {mode!r}")
+        raise user_error(ValueError, f"the rounding mode must be 'half_to_even' or 'half_away_from_zero', not {mode!r}")
     a = as_tensor_variable(a)
     return modes[mode](a) if is_float(a) else a
 

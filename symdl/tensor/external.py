@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from symdl.graph import Variable
-from symdl.types import TensorType
+from symdl.graph.types import TensorType
 
 
 def several_computed_by(*arguments: Any) -> list[Variable]:
     """`control.callbacks.callback`, which is built on this package and so cannot be imported while it loads."""
-    from symdl.control.callbacks import callback
+    from symdl.tensor.callbacks import callback
 
     return callback(*arguments)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.tensor.arranging import compress, repeat
 from symdl.tensor.conversion import as_tensor_variable, normalize_axis, total_dtype, widest
@@ -37,7 +37,7 @@ def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:
     x = as_tensor_variable(x)
     axis = normalize_axis(axis, x.ndim)
     if n < 0:
-        raise refusal(ValueError, f"the order of diff cannot be negative, as {n} is")
+        raise user_error(ValueError, f"the order of diff cannot be negative, as {n} is")
     for _ in range(n):
         later, earlier = (slice_along(x, axis, part) for part in (slice(1, None), slice(-1)))
         x = neq(later, earlier) if x.dtype == "bool" else later - earlier
@@ -83,7 +83,7 @@ def ravel_multi_index(multi_index: Sequence[Any], dims: Any, mode: str = "raise"
     """As `numpy.ravel_multi_index`."""
     one_of(mode, ("raise", "wrap", "clip"), "the mode of ravel_multi_index")
     if not isinstance(multi_index, list | tuple):
-        raise refusal(TypeError, "multi_index must be a tuple or list, with the indices along each axis")
+        raise user_error(TypeError, "multi_index must be a tuple or list, with the indices along each axis")
     flat = as_index(0, "")
     for index, n in _major_first(list(zip(multi_index, as_shape(dims, len(multi_index)))), order):
         flat = flat * n + within(as_indices(index), n, mode)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from symdl.errors import brief
+from symdl.errors import filter_traceback
 from symdl.graph import Variable
+from symdl.graph.types import TensorType
 from symdl.tensor.creation import arange
 from symdl.tensor.elementwise import eq, sqrt, switch
 from symdl.tensor.external import computed_by
 from symdl.tensor.guards import having_extents, one_of, with_axes
 from symdl.tensor.layout import extents, index_constant, product
 from symdl.tensor.scalar_op import as_dtype, checked, floating
-from symdl.types import TensorType
 
 _NORMS = (None, "ortho", "no_norm")
 _in_pairs = checked("in_pairs", ValueError, "the last axis of irfft's operand must hold a real and an imaginary part")
@@ -63,7 +63,7 @@ def _points(signal: Variable) -> Variable:
     return as_dtype(product(extents(signal)[1:]), floating(signal.dtype))
 
 
-@brief
+@filter_traceback
 def rfft(inp: Any, norm: str | None = None) -> Variable:
     """The transform over all axes but the first. A last axis of length n becomes two, of n // 2 + 1 and 2."""
     x = with_axes(inp, "rfft", 2)
@@ -71,7 +71,7 @@ def rfft(inp: Any, norm: str | None = None) -> Variable:
     return spectrum / sqrt(_points(x)) if one_of(norm, _NORMS, "norm") == "ortho" else spectrum
 
 
-@brief
+@filter_traceback
 def irfft(inp: Any, norm: str | None = None, is_odd: bool = False) -> Variable:
     """The inverse of `rfft`. `is_odd` says whether the signal's last axis had an odd length."""
     x = with_axes(inp, "irfft", 3)

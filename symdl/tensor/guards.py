@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.primitives import Reshape
+from symdl.graph.primitives import Reshape
+from symdl.graph.types import TensorType
 from symdl.storage import Storable
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.elementwise import eq
@@ -17,7 +18,6 @@ from symdl.tensor.external import computed_by
 from symdl.tensor.layout import as_shape, extents, index_constant
 from symdl.tensor.reductions import all as everywhere
 from symdl.tensor.scalar_op import ScalarOp, as_dtype, checked
-from symdl.types import TensorType
 
 _specified = checked("specified_shape", AssertionError, "a tensor does not have the shape given to specify_shape")
 
@@ -42,7 +42,7 @@ def specify_shape(x: Any, shape: Any) -> Variable:
     x = as_tensor_variable(x)
     wanted = as_shape(shape, x.ndim if isinstance(shape, Variable) else None)
     if len(wanted) != x.ndim:
-        raise refusal(AssertionError, f"{x} has {x.ndim} axes, but the shape has {len(wanted)} entries")
+        raise user_error(AssertionError, f"{x} has {x.ndim} axes, but the shape has {len(wanted)} entries")
     return having_extents(_specified, x, wanted)
 
 
@@ -72,11 +72,11 @@ def with_axes(x: Any, who: str, least: int, most: int | None = None) -> Variable
     x = as_tensor_variable(x)
     if x.ndim < least or (most is not None and x.ndim > most):
         wanted = f"at least {least}" if most is None else least if least == most else f"{least} to {most}"
-        raise refusal(TypeError, f"{who} takes a tensor with {wanted} axes, but {x} has {x.ndim}")
+        raise user_error(TypeError, f"{who} takes a tensor with {wanted} axes, but {x} has {x.ndim}")
     return x
 
 
 def one_of(value: Any, choices: Sequence[Any], what: str) -> Any:
     if value not in choices:
-        raise refusal(ValueError, f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        raise user_error(ValueError, f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from symdl.codegen import expr as E
-from symdl.errors import refusal
+from symdl.codegen.ir import expr as E
+from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.primitives import Broadcast, Gather, Scatter, Selection
+from symdl.graph.primitives import Broadcast, Gather, Scatter, Selection
 from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float, normalize_axis
 from symdl.tensor.elementwise import eq, maximum, minimum, switch
 from symdl.tensor.guards import having_extents, one_of, provided
@@ -60,7 +60,7 @@ def _range(part: slice, n: Variable) -> list[Variable]:
     step = as_index(1 if part.step is None else _within_int64(part.step), "a slice's step")
     known_step = constant_value(step)
     if known_step == 0:
-        raise refusal(ValueError, "a slice's step cannot be zero")
+        raise user_error(ValueError, "a slice's step cannot be zero")
 
     def by_direction(forwards: Any, backwards: Any) -> Variable:
         chosen = switch(step < 0, backwards, forwards) if known_step is None else (forwards, backwards)[known_step < 0]
@@ -86,7 +86,7 @@ def _as_array(item: Any) -> Variable:
 def as_indices(item: Any) -> Variable:
     index = _as_array(item)
     if is_float(index):
-        raise refusal(TypeError, f"an index must be an integer, but {index} is {index.dtype}")
+        raise user_error(TypeError, f"an index must be an integer, but {index} is {index.dtype}")
     # The upper half of uint64 must stay out of range, and not turn negative.
     return as_dtype(minimum(index, 2**63 - 1) if index.dtype == "uint64" else index, "int64")
 
@@ -144,7 +144,7 @@ def _spelled_out(x: Variable, items: Sequence[Any]) -> list[Any]:
     used = sum(map(_axes_used, items))
     dots = [n for n, item in enumerate(items) if item is Ellipsis]
     if used > x.ndim or len(dots) > 1:
-        raise refusal(
+        raise user_error(
             IndexError, "an index may hold one '...'" if dots[1:] else f"{x} has {x.ndim} axes, but {used} indices"
         )
     at = dots[0] if dots else len(items)
@@ -155,7 +155,7 @@ def subtensor(x: Any, key: Any) -> Variable:
     """`x[key]`, with integers, slices, None, '...', integer arrays and boolean masks."""
     x = as_tensor_variable(x)
     if type(key) is int and x.ndim == 1 and (length := known_length(x)) is not None and not -length <= key < length:
-        raise refusal(IndexError, f"index {key} is out of range for a vector of length {length}")
+        raise user_error(IndexError, f"index {key} is out of range for a vector of length {length}")
     result = _gather(x, key)
     result.__dict__["_indexed"] = x, key
     return result
@@ -187,7 +187,7 @@ def _gather(x: Variable, key: Any) -> Variable:
 
 def _changed(part: Any, value: Any, adds: bool) -> Variable:
     if "_indexed" not in getattr(part, "__dict__", ()):
-        raise refusal(TypeError, f"the first argument must be the result of indexing, as in x[1:], not {part}")
+        raise user_error(TypeError, f"the first argument must be the result of indexing, as in x[1:], not {part}")
     x, key = part.__dict__["_indexed"]
     items, y = _items(key), as_dtype(as_tensor_variable(value), x.dtype)
     if len(items) == 1 and _is_mask(mask := items[0]) and not y.ndim:  # needs no positions
@@ -238,7 +238,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
     """As `numpy.take_along_axis`. The result may be given to `set_subtensor` and `inc_subtensor`."""
     x, index = flatten(arr) if axis is None else as_tensor_variable(arr), as_indices(indices)
     if index.ndim != x.ndim:
-        raise refusal(ValueError, f"{x} has {x.ndim} axes, but its indices {index} have {index.ndim}")
+        raise user_error(ValueError, f"{x} has {x.ndim} axes, but its indices {index} have {index.ndim}")
     axis = normalize_axis(axis or 0, x.ndim)
     others = [0 if flag else positions(x, n) for n, flag in enumerate(x.broadcastable)]
     return subtensor(x, (*others[:axis], index, *others[axis + 1 :]))

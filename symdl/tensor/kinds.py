@@ -1,7 +1,7 @@
 """`TensorVariable`, by which programs tell an input or an expression from a shared variable or a constant."""
 
 from symdl.graph import Constant, Variable
-from symdl.shared_variables import SharedVariable
+from symdl.graph.shared_variables import SharedVariable
 
 
 class _WithoutValue(type):

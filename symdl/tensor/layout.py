@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Constant, Variable
-from symdl.primitives import Broadcast, Concat, DimShuffle, Iota, Map, Reflag, Reshape, Size
+from symdl.graph.primitives import Broadcast, Concat, DimShuffle, Iota, Map, Rebroadcast, Reshape, Size
 from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float, normalize_axes, normalize_axis
 from symdl.tensor.elementwise import add, eq, mul, switch
 from symdl.tensor.scalar_op import CAST, ScalarOp, as_dtype, checked, in_common_dtype, keeping_weakness, pad_left, same
@@ -30,7 +30,7 @@ def as_index(value: Any, what: str) -> Variable:
     """An int64 scalar."""
     x = as_tensor_variable(value)
     if is_float(x) or x.ndim:
-        raise refusal(TypeError, f"{what} must be an integer scalar, but {x} is {x.type}")
+        raise user_error(TypeError, f"{what} must be an integer scalar, but {x} is {x.type}")
     return as_dtype(x, "int64") if isinstance(value, Variable) else index_constant(int(value))
 
 
@@ -61,7 +61,7 @@ def shape(x: Any) -> Variable:
 def get_vector_length(v: Any) -> int:
     length = known_length(as_tensor_variable(v))
     if length is None:
-        raise refusal(ValueError, f"the length of {v} is not known until it is computed")
+        raise user_error(ValueError, f"the length of {v} is not known until it is computed")
     return length
 
 
@@ -70,12 +70,12 @@ def as_shape(value: Any, ndim: int | None = None) -> list[Variable]:
     if isinstance(value, Variable) and value.ndim == 1:
         length = known_length(value) if ndim is None else ndim
         if length is None:
-            raise refusal(ValueError, f"the length of the shape {value} is not known; give a tuple, or ndim")
+            raise user_error(ValueError, f"the length of the shape {value} is not known; give a tuple, or ndim")
         whole = reshape(value, (length,))  # a vector of another length fails when it is computed
         value = [whole[n] for n in range(length)]
     items = value if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1 else [value]
     if ndim not in (None, len(items)):
-        raise refusal(ValueError, f"the shape has {len(items)} entries, but ndim is {ndim}")
+        raise user_error(ValueError, f"the shape has {len(items)} entries, but ndim is {ndim}")
     return [as_index(item, "an extent") for item in items]
 
 
@@ -90,9 +90,9 @@ def dimshuffle(x: Any, pattern: Any) -> Variable:
     order = tuple(None if isinstance(item, str) and item == "x" else normalize_axis(item, x.ndim) for item in items)
     kept = [axis for axis in order if axis is not None]
     if len(set(kept)) < len(kept):
-        raise refusal(ValueError, f"an axis is repeated in {pattern}")
+        raise user_error(ValueError, f"an axis is repeated in {pattern}")
     if lost := [axis for axis, flag in enumerate(x.broadcastable) if not flag and axis not in kept]:
-        raise refusal(ValueError, f"cannot drop axis {lost[0]} of {x}, which is not broadcastable")
+        raise user_error(ValueError, f"cannot drop axis {lost[0]} of {x}, which is not broadcastable")
     return x if order == tuple(range(x.ndim)) else keeping_weakness(DimShuffle(order)(x))
 
 
@@ -134,8 +134,8 @@ def patternbroadcast(x: Any, broadcastable: Iterable[Any]) -> Variable:
     """`x` with other broadcast flags. An axis that gains one must have length 1 when computed."""
     x, pattern = as_tensor_variable(x), tuple(map(bool, broadcastable))
     if len(pattern) != x.ndim:
-        raise refusal(ValueError, f"{x} has {x.ndim} axes, but the pattern has {len(pattern)}")
-    return x if pattern == x.broadcastable else keeping_weakness(Reflag(pattern)(x))
+        raise user_error(ValueError, f"{x} has {x.ndim} axes, but the pattern has {len(pattern)}")
+    return x if pattern == x.broadcastable else keeping_weakness(Rebroadcast(pattern)(x))
 
 
 def addbroadcast(x: Any, *axes: int) -> Variable:
@@ -164,7 +164,7 @@ def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
     x, wanted = as_tensor_variable(x), as_shape(newshape, ndim)
     values = [constant_value(n) for n in wanted]
     if values.count(-1) > 1 or any(value is not None and value < -1 for value in values):
-        raise refusal(ValueError, f"a shape may hold one -1 and no other negative number, unlike {tuple(wanted)}")
+        raise user_error(ValueError, f"a shape may hold one -1 and no other negative number, unlike {tuple(wanted)}")
     resolved = list(wanted)
     for axis, n in enumerate(wanted):
         if values[axis] == -1 or (values[axis] is None and -1 not in values):
@@ -179,7 +179,7 @@ def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Varia
     x = as_tensor_variable(x)
     ndim = next(n for n in (ndim, outdim, 1) if n is not None)
     if not 1 <= ndim <= max(x.ndim, 1):
-        raise refusal(ValueError, f"cannot flatten {x}, which has {x.ndim} axes, to {ndim}")
+        raise user_error(ValueError, f"cannot flatten {x}, which has {x.ndim} axes, to {ndim}")
     if ndim == x.ndim:
         return x
     old, flags = extents(x), x.broadcastable
@@ -192,20 +192,20 @@ def broadcast_like(value: Any, model: Variable) -> Variable:
     x = as_tensor_variable(value)
     if x.ndim > model.ndim:
         if not all(x.broadcastable[: x.ndim - model.ndim]):
-            raise refusal(TypeError, f"{x} has {x.ndim} axes, too many to fill {model.ndim}")
+            raise user_error(TypeError, f"{x} has {x.ndim} axes, too many to fill {model.ndim}")
         x = dimshuffle(x, range(x.ndim - model.ndim, x.ndim))
     return Broadcast(model.broadcastable)(pad_left(x, model.ndim), *extents(model)) if model.ndim else x
 
 
 def concatenate(tensor_list: Sequence[Any], axis: int = 0) -> Variable:
     if not isinstance(tensor_list, list | tuple):
-        raise refusal(TypeError, "concatenate takes a list or tuple of tensors")
+        raise user_error(TypeError, "concatenate takes a list or tuple of tensors")
     if not tensor_list:
-        raise refusal(ValueError, "there is nothing to concatenate")
+        raise user_error(ValueError, "there is nothing to concatenate")
     parts = in_common_dtype(*tensor_list)
     if {part.ndim for part in parts} != {parts[0].ndim} or not parts[0].ndim:
         found = ", ".join(f"{part} has {part.ndim}" for part in parts[:6])
-        raise refusal(TypeError, f"tensors to join need the same number of axes, at least one; {found}")
+        raise user_error(TypeError, f"tensors to join need the same number of axes, at least one; {found}")
     return Concat(normalize_axis(axis, parts[0].ndim))(*parts)
 
 

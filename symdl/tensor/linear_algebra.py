@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from symdl.graph import Variable
-from symdl.primitives import Scatter, View
+from symdl.graph.primitives import Scatter, View
+from symdl.graph.types import TensorType
 from symdl.tensor.conversion import constant_value
 from symdl.tensor.creation import arange, ones_like, zeros_like
 from symdl.tensor.diagonals import tril, triu
 from symdl.tensor.elementwise import add, eq, inv, maximum, neq, switch
 from symdl.tensor.guards import with_axes
 from symdl.tensor.scalar_op import as_dtype, floating
-from symdl.types import TensorType
 
 Variables = Sequence[Variable]
 

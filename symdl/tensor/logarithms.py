@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from symdl.codegen import expr as E
+from symdl.codegen.ir import expr as E
 from symdl.graph import Variable
-from symdl.primitives import LogSoftmax, LogSumExp, View
+from symdl.graph.primitives import LogSoftmax, LogSumExp, View
 from symdl.tensor import approximations
 from symdl.tensor.elementwise import eq, erf, exp, expm1, isinf, log, sqr, switch
 from symdl.tensor.scalar_op import ScalarOp, floating

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.primitives import Gather, Iota, Scatter, Selection
+from symdl.graph.primitives import Gather, Iota, Scatter, Selection
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import zeros
 from symdl.tensor.layout import extent, extent_div, extents, flatten, index_constant, stack
@@ -42,7 +42,7 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
     """A vector of indices for each axis, in a tuple or as the rows of a matrix."""
     a = as_tensor_variable(a)
     if not a.ndim:
-        raise refusal(ValueError, f"nonzero does not take a scalar such as {a}")
+        raise user_error(ValueError, f"nonzero does not take a scalar such as {a}")
     indices = coordinates(flatnonzero(a), extents(a))
     return stack(indices) if return_matrix else indices
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from symdl.errors import NullTypeGradError, refusal
+from symdl.errors import NullTypeGradError, user_error
 from symdl.graph import Variable
+from symdl.graph.types import TensorType
 from symdl.tensor.conversion import as_tensor_variable, constant_value, normalize_axis
 from symdl.tensor.creation import identity_like
 from symdl.tensor.determinants import det
@@ -40,7 +41,6 @@ from symdl.tensor.linear_algebra import (
 from symdl.tensor.products import dot
 from symdl.tensor.scalar_op import checked, in_common_dtype
 from symdl.tensor.slinalg import solve, solve_upper_triangular
-from symdl.types import TensorType
 
 alloc_diag, extract_diag = diag, diagonal
 Gradients = Sequence[Variable | None]
@@ -223,7 +223,7 @@ def matrix_power(M: Any, n: int) -> Variable:
     """A whole power, by repeated squaring."""
     M = with_axes(M, "matrix_power", 2, 2)
     if not isinstance(n, int | np.integer):
-        raise refusal(TypeError, f"the exponent of matrix_power must be a Python integer, not {n!r}")
+        raise user_error(TypeError, f"the exponent of matrix_power must be a Python integer, not {n!r}")
     if n <= 1:
         return M if n == 1 else identity_like(M) if n == 0 else matrix_power(matrix_inverse(M), -n)
     even = matrix_power(M @ M, n // 2)
@@ -238,7 +238,7 @@ def norm(x: Any, ord: Any = None) -> Variable:
     if x.ndim == 1 and not isinstance(order, str):
         return x.norm(order)
     if x.ndim == 1 or order not in (1, -1, 2, -2, math.inf, -math.inf, "nuc"):
-        raise refusal(ValueError, f"a {('vector', 'matrix')[x.ndim - 1]} has no norm of order {ord!r}")
+        raise user_error(ValueError, f"a {('vector', 'matrix')[x.ndim - 1]} has no norm of order {ord!r}")
     sizes = abs(svd(x, compute_uv=False)) if order in (2, -2, "nuc") else abs(x).sum(axis=int(abs(order) != 1))
     return sizes.sum() if order == "nuc" else sizes.max() if order > 0 else sizes.min()
 

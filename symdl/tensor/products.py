@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from symdl.compound import Compound
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.primitives import Contract
+from symdl.graph.compound import Compound
+from symdl.graph.primitives import Contract
 from symdl.tensor.conversion import as_tensor_variable, is_float, normalize_axis
 from symdl.tensor.creation import ones
 from symdl.tensor.guards import with_axes
@@ -45,7 +45,7 @@ def matmul(a: Any, b: Any) -> Variable:
     """As `a @ b` in NumPy. Leading axes broadcast where they are missing or broadcastable."""
     x, y = as_tensor_variable(a), as_tensor_variable(b)
     if not x.ndim or not y.ndim:
-        raise refusal(ValueError, "@ does not take scalars; use *")
+        raise user_error(ValueError, "@ does not take scalars; use *")
     if min(x.ndim, y.ndim) == 1 or y.ndim == 2:
         return dot(x, y)
     rank = max(x.ndim, y.ndim) - 2
@@ -70,17 +70,21 @@ def _paired(x: Variable, y: Variable, axes: Any, batch: int) -> Variable:
     """Sums over pairs of axes. The first `batch` axes of the two operands go together."""
     if not np.iterable(axes):
         if not 0 <= axes <= min(x.ndim, y.ndim) - batch:
-            raise refusal(ValueError, f"cannot sum over {axes} axes of {x} and {y}, which have {x.ndim} and {y.ndim}")
+            raise user_error(
+                ValueError, f"cannot sum over {axes} axes of {x} and {y}, which have {x.ndim} and {y.ndim}"
+            )
         axes = range(x.ndim - axes, x.ndim), range(batch, batch + axes)
     if len(axes) != 2:
-        raise refusal(ValueError, f"axes must be a number, or hold the axes of each of the two operands, not {axes}")
+        raise user_error(ValueError, f"axes must be a number, or hold the axes of each of the two operands, not {axes}")
     ours, theirs = (
         [normalize_axis(n, z.ndim) for n in (own if np.iterable(own) else [own])] for z, own in zip((x, y), axes)
     )
     if len({len(ours), len(theirs), len(set(ours)), len(set(theirs))}) > 1:
-        raise refusal(ValueError, f"the two operands need the same number of distinct axes to sum over, unlike {axes}")
+        raise user_error(
+            ValueError, f"the two operands need the same number of distinct axes to sum over, unlike {axes}"
+        )
     if any(n < batch for n in ours + theirs):
-        raise refusal(ValueError, f"the batch axis cannot be summed over, as in {axes}")
+        raise user_error(ValueError, f"the batch axis cannot be summed over, as in {axes}")
     partner = {n: n for n in range(batch)} | dict(zip(theirs, ours))
     left, right = list(range(x.ndim)), [partner.get(n, x.ndim + n) for n in range(y.ndim)]
     return contract(x, left, y, right, [label for label in dict.fromkeys(left + right) if label not in ours])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.primitives import Accumulate, LogSumExp, Norm, Reduce
+from symdl.graph.primitives import Accumulate, LogSumExp, Norm, Reduce
+from symdl.graph.types import dtype_name
 from symdl.tensor.conversion import (
     Axes,
     as_tensor_variable,
@@ -21,7 +22,6 @@ from symdl.tensor.conversion import (
 from symdl.tensor.elementwise import abs_, eq, isclose, isnan, maximum, minimum, neq, sqr, sqrt, switch
 from symdl.tensor.layout import extent, flatten, positions, product, squeeze
 from symdl.tensor.scalar_op import as_dtype, cast, floating
-from symdl.types import dtype_name
 
 
 def _reduce(combine: Any, x: Variable, axis: Axes, keepdims: bool, accumulator: str | None = None) -> Variable:
@@ -36,7 +36,7 @@ def _total(combine: str, x: Variable, axis: Axes, dtype: Any, keepdims: bool, ac
     dtype = dtype_name(dtype or total_dtype(x.dtype))
     accumulator = dtype_name(acc_dtype or widest(x.dtype if is_float(x) or dtype == "bool" else dtype))
     if upcast(x.dtype, accumulator) != accumulator and acc_dtype:
-        raise refusal(TypeError, f"acc_dtype={accumulator} cannot hold the {x.dtype} values of {x}")
+        raise user_error(TypeError, f"acc_dtype={accumulator} cannot hold the {x.dtype} values of {x}")
     held = x if x.dtype == dtype and is_float(x) and combine == "add" else as_dtype(x, accumulator)
     return cast(_reduce(combine, held, axis, keepdims, accumulator), dtype)
 
@@ -73,7 +73,7 @@ def mean(
 def _centred(input: Any, axis: Axes, ddof: int, corrected: bool) -> tuple[Variable, Variable]:
     """The deviations from the mean, and their degrees of freedom."""
     if isinstance(ddof, bool):
-        raise refusal(ValueError, "ddof must be a number; keepdims comes after it")
+        raise user_error(ValueError, "ddof must be a number; keepdims comes after it")
     x = as_tensor_variable(input)
     centred = x - mean(x, axis, keepdims=True)
     if corrected:  # takes out the rounding error of the mean

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from symdl.codegen import expr as E
-from symdl.codegen.expr import Expr
+from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.expr import Expr
 from symdl.configuration import config
-from symdl.errors import brief, is_in_pass, refusal
+from symdl.errors import filter_traceback, is_in_pass, user_error
 from symdl.graph import Constant, Variable
-from symdl.primitives import DimShuffle, Map
+from symdl.graph.primitives import DimShuffle, Map
+from symdl.graph.types import dtype_name
 from symdl.tensor.bounds import wide_enough
 from symdl.tensor.conversion import as_tensor_variable, common_dtype, is_float, is_python_number, total_dtype
-from symdl.types import dtype_name
 
 BY_NAME: dict[str, ScalarOp] = {}
 BY_UFUNC: dict[Any, ScalarOp] = {}
@@ -46,7 +46,7 @@ def fractional(dtype: str) -> str:
 
 
 @dataclass(frozen=True)
-class Demand:
+class Precondition:
     """What an operation needs of its last operand when that is an integer."""
 
     holds: Callable[[Variable], Variable]
@@ -77,7 +77,7 @@ class ScalarOp:
     conditions: int = 0  # how many leading operands are truth values
     tests: bool = False  # whether the result is one
     commutes: bool = False
-    demand: Demand | None = None
+    precondition: Precondition | None = None
     is_builtin: bool = field(default_factory=_is_made_by_symdl, init=False)
 
     def __post_init__(self) -> None:
@@ -92,14 +92,14 @@ class ScalarOp:
 
         return writing.reduced(self)
 
-    @brief
+    @filter_traceback
     def __call__(self, *operands: Any) -> Variable:
         if self.commutes and len(operands) == 1:
             return as_tensor_variable(operands[0])
         while self.commutes and not self.tests and len(operands) > 2:
             operands = (self(*operands[:2]), *operands[2:])
         if len(operands) != self.arity:
-            raise refusal(TypeError, f"{self.name} takes {self.arity} operands, not {len(operands)}")
+            raise user_error(TypeError, f"{self.name} takes {self.arity} operands, not {len(operands)}")
         variables = [as_tensor_variable(x) for x in operands]
         values = variables[self.conditions :]
         if self.tests and {x.dtype for x in values} == {"int64", "uint64"}:
@@ -108,7 +108,7 @@ class ScalarOp:
         met = common_dtype(values)
         dtype = (fractional if weak and self.dtype_rule is floating else self.dtype_rule)(met)
         if dtype is None:
-            raise refusal(TypeError, f"{self.name} does not take {met} ({', '.join(map(str, values))}); cast first")
+            raise user_error(TypeError, f"{self.name} does not take {met} ({', '.join(map(str, values))}); cast first")
         if not is_in_pass():  # which must keep the types that it finds
             dtype = wide_enough(dtype, self.name, values)
         ndim = max(x.ndim for x in variables)
@@ -131,7 +131,7 @@ class ScalarOp:
         try:
             with np.errstate(all="ignore"):
                 found = np.unique(np.asarray(self.numpy(*np.meshgrid(*samples)), wide))
-        except ValueError:  # the demand is not met, which a call will report
+        except ValueError:  # the precondition is not met, which a call will report
             return np.zeros(1, wide)
         return found if len(found) <= _MOST_LITERALS else found[[0, -1]]
 
@@ -159,8 +159,8 @@ CAST = ScalarOp("cast", same, lambda x: x, lambda x, y: 1, lambda x: x)
 
 def checked(name: str, error: type[Exception], message: str) -> ScalarOp:
     """An operation that gives its first operand, and fails the call if its second, an integer, is zero."""
-    demand = Demand(lambda second: as_dtype(second, "bool"), error, message, guards_memory=True)
-    return ScalarOp(name, same, lambda x, _: x, native=lambda x, _: x, arity=2, demand=demand)
+    precondition = Precondition(lambda second: as_dtype(second, "bool"), error, message, guards_memory=True)
+    return ScalarOp(name, same, lambda x, _: x, native=lambda x, _: x, arity=2, precondition=precondition)
 
 
 _RESTORE = ScalarOp(

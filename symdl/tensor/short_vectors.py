@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from symdl.graph import Constant, Variable
-from symdl.primitives import After, Concat, DimShuffle, Gather, Map, Reflag, Reshape, Size
+from symdl.graph.primitives import After, Concat, DimShuffle, Gather, Map, Rebroadcast, Reshape, Size
 from symdl.tensor.conversion import constant_value, is_float
 
 _LONGEST = 64  # longer vectors are data rather than shapes
@@ -16,7 +16,7 @@ def _known_number(n: Variable, depth: int) -> int | None:
     if not isinstance(n.op, Map) or not depth or n.dtype != "int64":
         return constant_value(n)
     numbers = [_known_number(x, depth - 1) for x in n.inputs]
-    return None if None in numbers or n.op.scalar.demand else int(n.op.scalar.numpy(*numbers))
+    return None if None in numbers or n.op.scalar.precondition else int(n.op.scalar.numpy(*numbers))
 
 
 def known_elements(x: Variable, depth: int = _DEEPEST) -> list[Variable] | None:
@@ -36,7 +36,7 @@ def _from_inputs(x: Variable, depth: int) -> list[Variable] | None:
         x.inputs
         if isinstance(x.op, Concat | Map)
         else x.inputs[:1]
-        if isinstance(x.op, Reflag | Reshape | Gather | After)
+        if isinstance(x.op, Rebroadcast | Reshape | Gather | After)
         else ()
     )
     parts = []

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from symdl.errors import refusal
+from symdl.errors import user_error
 from symdl.graph import Variable
+from symdl.graph.types import INTEGER_DTYPES, TensorType, dtype_name
 from symdl.tensor.conversion import as_tensor_variable, constant_value, normalize_axis
 from symdl.tensor.creation import zeros_like
 from symdl.tensor.elementwise import abs_
@@ -18,7 +19,6 @@ from symdl.tensor.guards import one_of, with_axes
 from symdl.tensor.indexing import as_indices, inc_subtensor, take_along_axis
 from symdl.tensor.layout import as_index, extents, flatten
 from symdl.tensor.scalar_op import cast
-from symdl.types import INTEGER_DTYPES, TensorType, dtype_name
 
 _KINDS = ("quicksort", "mergesort", "heapsort", "stable", None)
 
@@ -30,7 +30,7 @@ def _along(a: Any, axis: int | None) -> tuple[Variable, int]:
 
 def _algorithm(kind: str, order: None) -> Any:
     if order is not None:
-        raise refusal(ValueError, "tensors have no fields to give an order to")
+        raise user_error(ValueError, "tensors have no fields to give an order to")
     return one_of(kind, _KINDS, "the kind of sort")
 
 
@@ -69,7 +69,7 @@ def topk_and_argtopk(
     """The `kth` largest elements, or the `-kth` smallest, and their positions. `sorted` puts the largest first."""
     (x, axis), k = _along(x, axis), as_index(kth, "kth")
     if constant_value(k) == 0:
-        raise refusal(ValueError, "kth cannot be zero")
+        raise user_error(ValueError, "kth cannot be zero")
     shape = [abs_(k) if n == axis else length for n, length in enumerate(extents(x))]
     type = TensorType("int64", [flag and n != axis for n, flag in enumerate(x.broadcastable)])
     places = computed_by("topk", partial(_top_places, axis, sorted), [x, k], type, shape)

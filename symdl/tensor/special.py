@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symdl.graph import Variable
-from symdl.primitives import Item
+from symdl.graph.primitives import Item
 from symdl.tensor import approximations
 from symdl.tensor.approximations import bessel_i, bessel_j, from_scipy
 from symdl.tensor.creation import fill
@@ -67,7 +67,7 @@ Slope = Callable[[Variable, Variable], Variable]
 
 
 def _null_gradient(order: Variable) -> Variable:
-    from symdl.gradient_rules import NullType  # which is built on this package
+    from symdl.transforms.overrides import NullType  # which is built on this package
 
     return NullType("the order of a Bessel or incomplete gamma function has no gradient", order.type)()
 

@@ -12,10 +12,10 @@ import symdl
 from fuzzing.basic_graphs import RandomGraph
 from fuzzing.terms import get_array, set_array
 from fuzzing.values import laid_out, numbers, with_duplicates
-from symdl.compile.interpreter import Interpreter
 from symdl.graph import toposort
-from symdl.inspecting.rounding import Doubt
-from symdl.primitives import Concat, View
+from symdl.graph.primitives import Concat, View
+from symdl.inspecting.modes.rounding import Doubt
+from symdl.interpreter.evaluation import Interpreter
 
 TALLY = Counter()  # what became of the calls
 _SIGNED_ZEROS = {

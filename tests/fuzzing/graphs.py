@@ -5,7 +5,7 @@ import numpy as np
 from fuzzing import terms
 from fuzzing.basic_graphs import ONE, Node, RandomGraph
 from fuzzing.terms import Step, T
-from symdl.types import DTYPES
+from symdl.graph.types import DTYPES
 
 _SMOOTH = [
     *(T.cos, T.expm1, T.sinh, T.cosh, T.exp2, T.arcsinh, T.erfc, T.tan, T.arcsin, T.arccos, T.arctanh, T.log1p, T.sqr),

@@ -17,8 +17,8 @@ import symdl.ifelse
 import symdl.sparse
 from symdl import nn
 from symdl.graph import Constant
+from symdl.graph.shared_variables import SharedVariable
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
-from symdl.shared_variables import SharedVariable
 from symdl.tensor.shared_randomstreams import RandomStreams
 
 _next_number = itertools.count().__next__

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor.nnet.conv_shapes import check_conv_gradinputs_shape as check_conv_gradinputs_shape
 from symdl.tensor.nnet.conv_shapes import get_conv_gradinputs_shape as get_conv_gradinputs_shape
@@ -27,30 +27,30 @@ class _Conv1d(Convolution):
 
 
 class AbstractConv2d(Convolution):
-    convdim, __call__ = 2, brief(Convolution.convolve)
+    convdim, __call__ = 2, filter_traceback(Convolution.convolve)
 
 
 class AbstractConv2d_gradInputs(Convolution):
-    convdim, __call__ = 2, brief(Convolution.transposed_in_images)
+    convdim, __call__ = 2, filter_traceback(Convolution.transposed_in_images)
 
 
 class AbstractConv2d_gradWeights(Convolution):
-    convdim, __call__ = 2, brief(Convolution.transposed_in_filters)
+    convdim, __call__ = 2, filter_traceback(Convolution.transposed_in_filters)
 
 
 class AbstractConv3d(Convolution):
-    convdim, __call__ = 3, brief(Convolution.convolve)
+    convdim, __call__ = 3, filter_traceback(Convolution.convolve)
 
 
 class AbstractConv3d_gradInputs(Convolution):
-    convdim, __call__ = 3, brief(Convolution.transposed_in_images)
+    convdim, __call__ = 3, filter_traceback(Convolution.transposed_in_images)
 
 
 class AbstractConv3d_gradWeights(Convolution):
-    convdim, __call__ = 3, brief(Convolution.transposed_in_filters)
+    convdim, __call__ = 3, filter_traceback(Convolution.transposed_in_filters)
 
 
-@brief
+@filter_traceback
 def conv2d(
     input: Any,
     filters: Any,
@@ -70,7 +70,7 @@ def conv2d(
     return op(input, filters)
 
 
-@brief
+@filter_traceback
 def conv2d_with_old_keywords(
     input: Any,
     filters: Any,
@@ -91,16 +91,16 @@ def conv2d_with_old_keywords(
     """
     if unknown := sorted(set(hints) - _SPEED_HINTS):
         advice = "; use filter_dilation or conv2d_transpose" * ("logical" in unknown[0])
-        raise refusal(ValueError if advice else TypeError, f"conv2d does not take {unknown[0]}{advice}")
+        raise user_error(ValueError if advice else TypeError, f"conv2d does not take {unknown[0]}{advice}")
     if image_shape is not None and input_shape is not None:
-        raise refusal(ValueError, "image_shape is another name for input_shape; give only one")
+        raise user_error(ValueError, "image_shape is another name for input_shape; give only one")
     shape = image_shape if input_shape is None else input_shape
     return conv2d(
         input, filters, shape, filter_shape, border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared
     )
 
 
-@brief
+@filter_traceback
 def conv3d(
     input: Any,
     filters: Any,
@@ -117,7 +117,7 @@ def conv3d(
     return op(input, filters)
 
 
-@brief
+@filter_traceback
 def conv2d_grad_wrt_inputs(
     output_grad: Any,
     filters: Any,
@@ -136,7 +136,7 @@ def conv2d_grad_wrt_inputs(
     return op(filters, output_grad, op.imshp[-2:])
 
 
-@brief
+@filter_traceback
 def conv2d_grad_wrt_weights(
     input: Any,
     output_grad: Any,
@@ -155,7 +155,7 @@ def conv2d_grad_wrt_weights(
     return op(input, output_grad, op.kshp[-2:])
 
 
-@brief
+@filter_traceback
 def conv3d_grad_wrt_inputs(
     output_grad: Any,
     filters: Any,
@@ -173,7 +173,7 @@ def conv3d_grad_wrt_inputs(
     return op(filters, output_grad, op.imshp[-3:])
 
 
-@brief
+@filter_traceback
 def conv3d_grad_wrt_weights(
     input: Any,
     output_grad: Any,
@@ -191,7 +191,7 @@ def conv3d_grad_wrt_weights(
     return op(input, output_grad, op.kshp[-3:])
 
 
-@brief
+@filter_traceback
 def conv2d_transpose(
     input: Any,
     filters: Any,
@@ -209,7 +209,7 @@ def conv2d_transpose(
     return conv2d_grad_wrt_inputs(input, filters, output_shape, filter_shape, *settings)
 
 
-@brief
+@filter_traceback
 def separable_conv2d(
     input: Any,
     depthwise_filters: Any,
@@ -229,7 +229,7 @@ def separable_conv2d(
     return conv2d(apart, pointwise_filters, None, pointwise_filter_shape, filter_flip=filter_flip)
 
 
-@brief
+@filter_traceback
 def separable_conv3d(
     input: Any,
     depthwise_filters: Any,
@@ -249,7 +249,7 @@ def separable_conv3d(
     return conv3d(apart, pointwise_filters, None, pointwise_filter_shape, filter_flip=filter_flip)
 
 
-@brief
+@filter_traceback
 def causal_conv1d(
     input: Any,
     filters: Any,
@@ -263,7 +263,7 @@ def causal_conv1d(
 ) -> Variable:
     """Convolves (batch, channel, time) signals, padded in front so that no output sees a later input."""
     if len(filter_shape) != 3 + unshared or filter_shape[-1] is None:
-        raise refusal(ValueError, f"filter_shape must be (output, channel, length), not {filter_shape}")
+        raise user_error(ValueError, f"filter_shape must be (output, channel, length), not {filter_shape}")
     border = [((filter_shape[-1] - 1) * filter_dilation, 0)]
     op = _Conv1d(input_shape, filter_shape, border, [subsample], filter_flip, [filter_dilation], num_groups, unshared)
     return op.convolve(input, filters)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import brief
+from symdl.errors import filter_traceback
 from symdl.graph import Variable
-from symdl.primitives import LogSoftmax, Softmax
+from symdl.graph.primitives import LogSoftmax, Softmax
 from symdl.tensor import elementwise
 from symdl.tensor.conversion import Axes, as_tensor_variable, constant_value, normalize_axes
 from symdl.tensor.elementwise import clip, expm1, rectify, switch
@@ -15,7 +15,7 @@ from symdl.tensor.products import contract, dot
 from symdl.tensor.scalar_op import as_dtype, floating, fractional
 
 
-@brief
+@filter_traceback
 def relu(x: Any, alpha: Any = 0) -> Variable:
     """`x` where it is positive and `alpha * x` elsewhere. The slope at zero is the mean of the two."""
     x = as_tensor_variable(x)
@@ -27,24 +27,24 @@ def relu(x: Any, alpha: Any = 0) -> Variable:
     )
 
 
-@brief
+@filter_traceback
 def elu(x: Any, alpha: Any = 1) -> Variable:
     x = as_tensor_variable(x)
     return switch(x > 0, x, alpha * expm1(x))
 
 
-@brief
+@filter_traceback
 def selu(x: Any) -> Variable:
     """The `elu` that keeps a standard normal input's mean and variance."""
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
-@brief
+@filter_traceback
 def hard_sigmoid(x: Any) -> Variable:
     return clip(as_tensor_variable(x) * 0.2 + 0.5, 0, 1)
 
 
-@brief
+@filter_traceback
 def softsign(x: Any) -> Variable:
     x = as_tensor_variable(x)
     return elementwise.softsign(as_dtype(x, fractional(x.dtype)))
@@ -57,30 +57,30 @@ def _logits(c: Any, axis: Axes) -> tuple[tuple[int, ...], Variable]:
     return normalize_axes(-1 if axis is None else axis, x.ndim), as_dtype(x, floating(x.dtype))
 
 
-@brief
+@filter_traceback
 def softmax(c: Any, axis: Axes = None) -> Variable:
     """exp(c), scaled to sum to one along `axis` or else the last. A vector without `axis` gives one row."""
     axes, x = _logits(c, axis)
     return Softmax(axes)(x)
 
 
-@brief
+@filter_traceback
 def logsoftmax(c: Any, axis: Axes = None) -> Variable:
     axes, x = _logits(c, axis)
     return LogSoftmax(axes)(x)
 
 
-@brief
+@filter_traceback
 def softmax_graph(c: Any) -> Variable:
     return softmax(c, axis=-1)
 
 
-@brief
+@filter_traceback
 def softmax_with_bias(x: Any, b: Any) -> Variable:
     return softmax(as_tensor_variable(x) + b)
 
 
-@brief
+@filter_traceback
 def h_softmax(
     x: Any,
     batch_size: Any,

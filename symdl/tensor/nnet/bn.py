@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor import reductions
 from symdl.tensor.conversion import as_tensor_variable, constant_value, normalize_axes
@@ -17,7 +17,7 @@ def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
     named = {"per-activation": [0], "spatial": [0, *range(2, ndim)]}
     given = named.get(axes) if isinstance(axes, str) else axes
     if given is None or not (found := normalize_axes(given, ndim)):
-        raise refusal(ValueError, f"axes must be 'per-activation', 'spatial' or at least one axis, not {axes!r}")
+        raise user_error(ValueError, f"axes must be 'per-activation', 'spatial' or at least one axis, not {axes!r}")
     return found
 
 
@@ -29,25 +29,25 @@ def _aligned(x: Variable, axes: tuple[int, ...], *given: Any) -> list[Variable]:
     if set(ranks) == {x.ndim}:
         return [addbroadcast(p, *axes) for p in parameters]
     if set(ranks) != {len(kept)}:
-        raise refusal(ValueError, f"the parameters must all have {len(kept)} axes or all {x.ndim}, but have {ranks}")
+        raise user_error(ValueError, f"the parameters must all have {len(kept)} axes or all {x.ndim}, but have {ranks}")
     return [dimshuffle(p, ["x" if n in axes else kept.index(n) for n in range(x.ndim)]) for p in parameters]
 
 
 def _inverse_deviation(variance: Variable, epsilon: Any) -> Variable:
     if (known := constant_value(epsilon)) is not None and known < 0:
-        raise refusal(ValueError, f"epsilon cannot be negative, as {known} is")
+        raise user_error(ValueError, f"epsilon cannot be negative, as {known} is")
     return inv(sqrt(variance + cast(epsilon, variance.dtype)))
 
 
-@brief
+@filter_traceback
 def batch_normalization(inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any, mode: str = "low_mem") -> Variable:
     """(inputs - mean) * gamma / std + beta. The two modes compile to the same code."""
     if mode not in ("low_mem", "high_mem"):
-        raise refusal(ValueError, f"the mode must be 'low_mem' or 'high_mem', not {mode!r}")
+        raise user_error(ValueError, f"the mode must be 'low_mem' or 'high_mem', not {mode!r}")
     return (as_tensor_variable(inputs) - mean) * (as_tensor_variable(gamma) / std) + beta
 
 
-@brief
+@filter_traceback
 def batch_normalization_train(
     inputs: Any,
     gamma: Any,
@@ -64,7 +64,7 @@ def batch_normalization_train(
     old ones are given. The running variance is the unbiased one, of which a single example tells nothing.
     """
     if (running_mean is None) != (running_var is None):
-        raise refusal(ValueError, "give both running_mean and running_var, or neither")
+        raise user_error(ValueError, "give both running_mean and running_var, or neither")
     x = as_tensor_variable(inputs)
     axes = _axes(axes, x.ndim)
     scale, shift, *running = _aligned(
@@ -83,7 +83,7 @@ def batch_normalization_train(
     return (x - mean) * (scale * inverse) + shift, *statistics
 
 
-@brief
+@filter_traceback
 def batch_normalization_test(
     inputs: Any, gamma: Any, beta: Any, mean: Any, var: Any, axes: Any = "per-activation", epsilon: Any = 1e-4
 ) -> Variable:

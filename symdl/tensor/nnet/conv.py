@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import brief
+from symdl.errors import filter_traceback
 from symdl.graph import Variable
 from symdl.tensor.layout import addbroadcast
 from symdl.tensor.nnet.abstract_conv import conv2d_with_old_keywords, get_conv_output_shape
 
 
-@brief
+@filter_traceback
 def conv2d(
     input: Any,
     filters: Any,

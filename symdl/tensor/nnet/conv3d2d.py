@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import brief
+from symdl.errors import filter_traceback
 from symdl.graph import Variable
 from symdl.tensor.layout import swapaxes
 from symdl.tensor.nnet.abstract_conv import AbstractConv3d
 
 
-@brief
+@filter_traceback
 def conv3d(
     signals: Any, filters: Any, signals_shape: Any = None, filters_shape: Any = None, border_mode: Any = "valid"
 ) -> Variable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from symdl.errors import brief
+from symdl.errors import filter_traceback
 from symdl.tensor.conversion import constant_value
 from symdl.tensor.nnet.convolution import border_widths, borders
 
@@ -27,7 +27,7 @@ def _each_axis(
     return [rule(first[n], second[n], modes[n], steps[n], dilations[n]) for n in range(-count, 0)]
 
 
-@brief
+@filter_traceback
 def get_conv_shape_1axis(
     image_shape: Any, kernel_shape: Any, border_mode: Any, subsample: Any, dilation: Any = 1
 ) -> Any:
@@ -37,7 +37,7 @@ def get_conv_shape_1axis(
     return (image_shape + _padding(border_mode, span) - span) // subsample + 1
 
 
-@brief
+@filter_traceback
 def get_conv_gradinputs_shape_1axis(
     kernel_shape: Any, top_shape: Any, border_mode: Any, subsample: Any, dilation: Any
 ) -> Any:
@@ -48,7 +48,7 @@ def get_conv_gradinputs_shape_1axis(
     return top_shape + span - 1 - _padding(border_mode, span)
 
 
-@brief
+@filter_traceback
 def get_conv_gradweights_shape_1axis(
     image_shape: Any, top_shape: Any, border_mode: Any, subsample: Any, dilation: Any
 ) -> Any:
@@ -59,7 +59,7 @@ def get_conv_gradweights_shape_1axis(
     return reach // dilation + 1
 
 
-@brief
+@filter_traceback
 def get_conv_output_shape(
     image_shape: Any, kernel_shape: Any, border_mode: Any, subsample: Any, filter_dilation: Any = None
 ) -> tuple[Any, ...]:
@@ -67,7 +67,7 @@ def get_conv_output_shape(
     return image_shape[0], kernel_shape[0], *space
 
 
-@brief
+@filter_traceback
 def get_conv_gradinputs_shape(
     kernel_shape: Any,
     top_shape: Any,
@@ -83,7 +83,7 @@ def get_conv_gradinputs_shape(
     return top_shape[0], None if channels is None else channels * num_groups, *space
 
 
-@brief
+@filter_traceback
 def get_conv_gradweights_shape(
     image_shape: Any,
     top_shape: Any,
@@ -100,7 +100,7 @@ def get_conv_gradweights_shape(
     return top_shape[1], *(top_shape[2:] if unshared else ()), channels, *space
 
 
-@brief
+@filter_traceback
 def check_conv_gradinputs_shape(
     image_shape: Any,
     kernel_shape: Any,

@@ -13,9 +13,9 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import symdl
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
-from symdl.primitives import Correlate, Reshape
+from symdl.graph.primitives import Correlate, Reshape
 from symdl.tensor import correlation
 from symdl.tensor.conversion import as_tensor_variable, constant_value
 from symdl.tensor.creation import zeros
@@ -40,7 +40,7 @@ def _whole(value: Any, least: int) -> bool:
 def _steps(given: Any, count: int, what: str) -> tuple[int, ...]:
     steps = (1,) * count if given is None else tuple(given) if hasattr(given, "__iter__") else ()
     if len(steps) != count or not all(_whole(step, 1) for step in steps):
-        raise refusal(ValueError, f"{what} must be {count} positive integers, not {given!r}")
+        raise user_error(ValueError, f"{what} must be {count} positive integers, not {given!r}")
     return tuple(map(constant_value, steps))
 
 
@@ -55,7 +55,7 @@ def borders(mode: Any, count: int) -> list[Any]:
         elif len(pair) == 2 and all(_whole(width, 0) for width in pair):
             found.append(tuple(map(constant_value, pair)))
     if not len(found) == len(modes) == count:
-        raise refusal(
+        raise user_error(
             ValueError,
             f"border_mode must be 'valid', 'full', 'half', a width that is not negative, or a width or a pair of them "
             f"for each of {count} axes, not {mode!r}",
@@ -77,14 +77,14 @@ def _guarded(x: Variable, guard: ScalarOp, conditions: Sequence[Variable]) -> Va
 
 def _as_declared(x: Variable, shape: Sequence[Any] | None, guard: ScalarOp) -> Variable:
     if shape is not None and len(shape) != x.ndim:
-        raise refusal(ValueError, f"{x} has {x.ndim} axes, but is declared to have the shape {tuple(shape)}")
+        raise user_error(ValueError, f"{x} has {x.ndim} axes, but is declared to have the shape {tuple(shape)}")
     return _guarded(x, guard, [eq(n, wanted) for n, wanted in zip(extents(x), shape or ()) if wanted is not None])
 
 
 def _of_rank(value: Any, ndim: int, what: str) -> Variable:
     x = as_tensor_variable(value)
     if x.ndim != ndim:
-        raise refusal(TypeError, f"the {what} of this convolution must have {ndim} axes, but {x} has {x.ndim}")
+        raise user_error(TypeError, f"the {what} of this convolution must have {ndim} axes, but {x} has {x.ndim}")
     return x
 
 
@@ -109,7 +109,7 @@ class Convolution:
     num_groups: int = 1
     unshared: bool = False
 
-    @brief
+    @filter_traceback
     def __post_init__(self) -> None:
         self.imshp, self.kshp = (None if shape is None else tuple(shape) for shape in (self.imshp, self.kshp))
         self.subsample = _steps(self.subsample, self.convdim, "subsample")
@@ -117,7 +117,7 @@ class Convolution:
         self._borders = borders(self.border_mode, self.convdim)
         self._op = Correlate(self.subsample, self.filter_dilation)
         if not _whole(self.num_groups, 1):
-            raise refusal(ValueError, f"num_groups must be a positive integer, not {self.num_groups!r}")
+            raise user_error(ValueError, f"num_groups must be a positive integer, not {self.num_groups!r}")
         self.num_groups = constant_value(self.num_groups)
 
     def _images(self, images: Any) -> Variable:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import symdl
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.correlation import cropped, padded
@@ -27,7 +27,7 @@ def _shifted(x: Variable, places: int, fill: float) -> Variable:
     return cropped(padded(x, [(places, 0)], fill), [0], [extent(x, 1)])
 
 
-@brief
+@filter_traceback
 def ctc(activations: Any, labels: Any, input_lengths: Any) -> Variable:
     """Minus the log-probability of each row of `labels`, over all its alignments in time.
 
@@ -35,7 +35,7 @@ def ctc(activations: Any, labels: Any, input_lengths: Any) -> Variable:
     """
     logits, labels, lengths = map(as_tensor_variable, (activations, labels, input_lengths))
     if (ranks := (logits.ndim, labels.ndim, lengths.ndim)) != (3, 2, 1):
-        raise refusal(ValueError, f"activations, labels and input_lengths need 3, 2 and 1 axes, not {ranks}")
+        raise user_error(ValueError, f"activations, labels and input_lengths need 3, 2 and 1 axes, not {ranks}")
     lengths = _within(lengths, all((lengths >= 0) & (lengths <= extent(logits, 0))))
     real, rows = cast(labels >= 0, "int64"), positions(labels, 0)
     blanks = unbroadcast(zeros((extent(logits, 1), 2 * extent(labels, 1) + 1), "int64"), 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor.layout import as_shape
 from symdl.tensor.nnet.abstract_conv import conv2d, conv3d
@@ -13,11 +13,11 @@ from symdl.tensor.signal.pool import Pool
 
 def _flips(conv_mode: str) -> bool:
     if conv_mode not in ("conv", "cross"):
-        raise refusal(ValueError, f"conv_mode must be 'conv' or 'cross', not {conv_mode!r}")
+        raise user_error(ValueError, f"conv_mode must be 'conv' or 'cross', not {conv_mode!r}")
     return conv_mode == "conv"
 
 
-@brief
+@filter_traceback
 def dnn_conv(
     img: Any,
     kerns: Any,
@@ -35,7 +35,7 @@ def dnn_conv(
     return conv2d(img, kerns, None, None, border_mode, subsample, _flips(conv_mode), dilation, num_groups)
 
 
-@brief
+@filter_traceback
 def dnn_conv3d(
     img: Any,
     kerns: Any,
@@ -51,7 +51,7 @@ def dnn_conv3d(
     return conv3d(img, kerns, None, None, border_mode, subsample, _flips(conv_mode), dilation, num_groups)
 
 
-@brief
+@filter_traceback
 def dnn_pool(img: Any, ws: Any, stride: Any = None, mode: str = "max", pad: Any = None) -> Variable:
     """Pools as many axes as `ws` has entries, ignoring the border. The stride is 1 unless given."""
     ndim = len(as_shape(ws))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.correlation import padded, window_numbers, windows
@@ -20,14 +20,14 @@ _covering = checked("covering", TypeError, "the patches do not end at the image'
 _centred = checked("centred", TypeError, "wrap_centered needs patches of odd size, no larger than the image")
 
 
-@brief
+@filter_traceback
 def images2neibs(ten4: Any, neib_shape: Any, neib_step: Any = None, mode: str = "valid") -> Variable:
     """A matrix with a row for each patch of the last two axes, in row-major order."""
     x = as_tensor_variable(ten4)
     if mode not in _MODES:
-        raise refusal(NotImplementedError, f"the mode must be one of {_MODES}, not {mode!r}")
+        raise user_error(NotImplementedError, f"the mode must be one of {_MODES}, not {mode!r}")
     if x.ndim != 4:
-        raise refusal(TypeError, f"images must have 4 axes, but {x} has {x.ndim}")
+        raise user_error(TypeError, f"images must have 4 axes, but {x} has {x.ndim}")
     sizes = window_numbers(neib_shape, 2, "neib_shape")
     steps = sizes if neib_step is None else window_numbers(neib_step, 2, "neib_step")
     if mode in ("half", "full"):
@@ -43,11 +43,11 @@ def images2neibs(ten4: Any, neib_shape: Any, neib_step: Any = None, mode: str = 
     return unbroadcast(reshape(x, (product(extents(x)[:4]), product(extents(x)[4:]))), 0, 1)
 
 
-@brief
+@filter_traceback
 def neibs2images(neibs: Any, neib_shape: Any, original_shape: Any, mode: str = "valid") -> Variable:
     """Undoes `images2neibs` with its default step. Borders that were ignored become zero."""
     if mode not in _MODES[:2]:
-        raise refusal(NotImplementedError, f"the mode must be one of {_MODES[:2]}, not {mode!r}")
+        raise user_error(NotImplementedError, f"the mode must be one of {_MODES[:2]}, not {mode!r}")
     sizes, shape = window_numbers(neib_shape, 2, "neib_shape"), as_shape(original_shape, 4)
     counts = list(map(extent_div, shape[2:], sizes))
     patches = swapaxes(reshape(neibs, [*shape[:2], *counts, *sizes]), 3, 4)

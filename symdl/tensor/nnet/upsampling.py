@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor.conversion import as_tensor_variable, constant_value
 from symdl.tensor.creation import arange
@@ -18,7 +18,7 @@ from symdl.tensor.scalar_op import cast, checked, fractional
 _enlarging = checked("enlarging", ValueError, "the ratio of an upsampling must be positive")
 
 
-@brief
+@filter_traceback
 def bilinear_kernel_1D(ratio: Any, normalize: bool = True) -> Variable:
     """1, 2, ... `ratio` ... 2, 1, divided by `ratio` if it is to be normalized."""
     ratio = as_index(ratio, "a ratio")
@@ -26,7 +26,7 @@ def bilinear_kernel_1D(ratio: Any, normalize: bool = True) -> Variable:
     return kernel / cast(ratio, "floatX") if normalize else kernel
 
 
-@brief
+@filter_traceback
 def bilinear_kernel_2D(ratio: Any, normalize: bool = True) -> Variable:
     down, across = ratio if isinstance(ratio, tuple) else (ratio, ratio)
     return outer(bilinear_kernel_1D(down, normalize), bilinear_kernel_1D(across, normalize))
@@ -35,7 +35,7 @@ def bilinear_kernel_2D(ratio: Any, normalize: bool = True) -> Variable:
 def _interpolated(x: Variable, axis: int, ratio: Any, step: int) -> Variable:
     """Every `step`-th of `ratio` points for each cell, on the line between cells. The ends are held."""
     if (known := constant_value(ratio)) is not None and min(known, step) < 1:
-        raise refusal(ValueError, f"the ratio of an upsampling must be positive, not {known}/{step}")
+        raise user_error(ValueError, f"the ratio of an upsampling must be positive, not {known}/{step}")
     ratio, n, dtype = as_index(ratio, "a ratio"), extent(x, axis), fractional(x.dtype)
     ratio = _enlarging(ratio, ratio > 0)
     place = clip(arange(0, n * ratio, step) - (ratio - 1) // 2, 0, (n - 1) * ratio)
@@ -47,20 +47,22 @@ def _interpolated(x: Variable, axis: int, ratio: Any, step: int) -> Variable:
 def _resampled(input: Any, down: tuple[Any, int], across: tuple[Any, int]) -> Variable:
     x = as_tensor_variable(input)
     if x.ndim != 4:
-        raise refusal(TypeError, f"images to upsample must have 4 axes, but {x} has {x.ndim}")
+        raise user_error(TypeError, f"images to upsample must have 4 axes, but {x} has {x.ndim}")
     return _interpolated(_interpolated(x, 3, *across), 2, *down)
 
 
-@brief
+@filter_traceback
 def frac_bilinear_upsampling(input: Any, frac_ratio: Any) -> Variable:
     """`frac_ratio` is a (numerator, denominator) pair, or one for the rows and one for the columns."""
     if not isinstance(frac_ratio, tuple) or len(frac_ratio) != 2:
-        raise refusal(ValueError, f"frac_ratio must be a pair of integers or a pair of such pairs, not {frac_ratio!r}")
+        raise user_error(
+            ValueError, f"frac_ratio must be a pair of integers or a pair of such pairs, not {frac_ratio!r}"
+        )
     pairs = frac_ratio if isinstance(frac_ratio[0], tuple) else (frac_ratio, frac_ratio)
     return _resampled(input, *((p // math.gcd(p, q), q // math.gcd(p, q)) for p, q in pairs))
 
 
-@brief
+@filter_traceback
 def bilinear_upsampling(
     input: Any,
     ratio: Any = None,
@@ -71,5 +73,5 @@ def bilinear_upsampling(
 ) -> Variable:
     """Multiplies the numbers of rows and columns by a ratio. The last three arguments have no effect."""
     if (ratio is None) == (frac_ratio is None):
-        raise refusal(ValueError, "give either ratio or frac_ratio")
+        raise user_error(ValueError, "give either ratio or frac_ratio")
     return frac_bilinear_upsampling(input, frac_ratio) if ratio is None else _resampled(input, (ratio, 1), (ratio, 1))

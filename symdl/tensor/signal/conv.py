@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.layout import dimshuffle, squeeze
@@ -13,13 +13,13 @@ from symdl.tensor.nnet import conv
 
 def _with_one_channel(x: Variable, shape: Any) -> tuple[Variable, Any]:
     if x.ndim not in (2, 3):
-        raise refusal(TypeError, f"{x} must be a matrix or a stack of them, but has {x.ndim} axes")
+        raise user_error(TypeError, f"{x} must be a matrix or a stack of them, but has {x.ndim} axes")
     stacked = x.ndim == 3
     declared = None if shape is None else (shape[0] if stacked else 1, 1, *shape[-2:])
     return dimshuffle(x, (0, "x", 1, 2) if stacked else ("x", "x", 0, 1)), declared
 
 
-@brief
+@filter_traceback
 def conv2d(
     input: Any,
     filters: Any,

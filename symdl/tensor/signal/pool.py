@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from symdl.errors import brief, refusal
+from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
-from symdl.primitives import Iota, Reshape
+from symdl.graph.primitives import Iota, Reshape
 from symdl.tensor import reductions
 from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float
 from symdl.tensor.correlation import cropped, padded, window_numbers, windows
@@ -57,9 +57,9 @@ def _newer_names(ws: Any, stride: Any, pad: Any, ds: Any, st: Any, padding: Any)
     rows = [("ws", ws, "ds", ds), ("stride", stride, "st", st), ("pad", pad, "padding", padding)]
     for name, value, old_name, old_value in rows:
         if value is not None and old_value is not None:
-            raise refusal(ValueError, f"{old_name} is another name for {name}; give only one")
+            raise user_error(ValueError, f"{old_name} is another name for {name}; give only one")
     if ws is None and ds is None:
-        raise refusal(ValueError, "pooling needs the size of its window, ws")
+        raise user_error(ValueError, "pooling needs the size of its window, ws")
     return [old_value if value is None else value for _, value, _, old_value in rows]
 
 
@@ -72,14 +72,14 @@ class Pool:
     ndim: int = 2
     openmp: bool | None = None
 
-    @brief
+    @filter_traceback
     def __post_init__(self) -> None:
         self.mode = "max" if self.mode == "max_deterministic" else self.mode
         if self.mode not in _MODES:
-            raise refusal(ValueError, f"the mode of pooling must be one of {_MODES}, not {self.mode!r}")
+            raise user_error(ValueError, f"the mode of pooling must be one of {_MODES}, not {self.mode!r}")
 
     @staticmethod
-    @brief
+    @filter_traceback
     def out_shape(
         imgshape: Any,
         ws: Any = None,
@@ -95,7 +95,7 @@ class Pool:
         ws, stride, pad = _newer_names(ws, stride, pad, ds, st, padding)
         shape, stride, pad = list(imgshape), ws if stride is None else stride, (0,) * ndim if pad is None else pad
         if len(shape) < ndim:
-            raise refusal(TypeError, f"the shape {imgshape} has fewer than the {ndim} axes to pool")
+            raise user_error(TypeError, f"the shape {imgshape} has fewer than the {ndim} axes to pool")
         counts = [_count(shape[n - ndim] + 2 * pad[n], ws[n], stride[n], ignore_border) for n in range(ndim)]
         return shape[:-ndim] + counts
 
@@ -106,14 +106,14 @@ class Pool:
         if width is None or most is None:
             return _allowed_padding(pad, pad < (size if self.ignore_border else 1))
         if width >= most:
-            raise refusal(NotImplementedError, _BAD_PADDING)
+            raise user_error(NotImplementedError, _BAD_PADDING)
         return width
 
-    @brief
+    @filter_traceback
     def __call__(self, x: Any, ws: Any, stride: Any = None, pad: Any = None) -> Variable:
         x, ndim = as_tensor_variable(x), self.ndim
         if x.ndim < ndim:
-            raise refusal(TypeError, f"cannot pool {ndim} axes of {x}, which has {x.ndim}")
+            raise user_error(TypeError, f"cannot pool {ndim} axes of {x}, which has {x.ndim}")
         sizes = window_numbers(ws, ndim, "ws")
         steps = sizes if stride is None or stride is ws else window_numbers(stride, ndim, "stride")
         if (known := list(map(constant_value, sizes))) == list(map(constant_value, steps)) and None not in known:
@@ -159,7 +159,7 @@ def _real_cells(length: Variable, count: Variable, size: Variable, step: Variabl
     return minimum(starts + size, length) - maximum(starts, 0)
 
 
-@brief
+@filter_traceback
 def pool_2d(
     input: Any,
     ws: Any = None,
@@ -175,7 +175,7 @@ def pool_2d(
     return Pool(bool(ignore_border), mode, 2)(input, *_newer_names(ws, stride, pad, ds, st, padding))
 
 
-@brief
+@filter_traceback
 def pool_3d(
     input: Any,
     ws: Any = None,
@@ -191,12 +191,12 @@ def pool_3d(
     return Pool(bool(ignore_border), mode, 3)(input, *_newer_names(ws, stride, pad, ds, st, padding))
 
 
-@brief
+@filter_traceback
 def max_pool_2d_same_size(input: Any, patch_size: Any) -> Variable:
     """Keeps the maxima of each whole patch where they are, and makes everything else zero."""
     x, sizes = as_tensor_variable(input), window_numbers(patch_size, 2, "patch_size")
     if x.ndim < 2:
-        raise refusal(TypeError, f"cannot pool 2 axes of {x}, which has {x.ndim}")
+        raise user_error(TypeError, f"cannot pool 2 axes of {x}, which has {x.ndim}")
     *leading, rows, columns = extents(x)
     counts = [extent_div(rows, sizes[0]), extent_div(columns, sizes[1])]
     view, within = _tiles(x, counts, sizes)

@@ -1,0 +1,1 @@
+"""Collects stages from tensors that are given as index expressions."""

@@ -1,0 +1,1 @@
+"""What the passes hand to one another: expressions, stages, nests and programs."""

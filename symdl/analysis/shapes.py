@@ -1,0 +1,116 @@
+"""The extents of any variable, as scalars computed from the extents of the graph's inputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Container, Sequence
+
+from symdl.errors import built_at
+from symdl.graph import Variable, toposort
+from symdl.graph import primitives as P
+from symdl.tensor import add, switch
+from symdl.tensor.correlation import count_windows
+from symdl.tensor.layout import extents, index_constant
+from symdl.tensor.short_vectors import picked_element
+
+Shape = Sequence[Variable]
+
+
+def is_opaque(x: Variable) -> bool:
+    """Whether the extents of a variable are known only once it has a value."""
+    return x.op is None or (isinstance(x.op, P.Item) and isinstance(x.inputs[0].op, P.Callback))
+
+
+def is_given_extent(n: Variable) -> bool:
+    """Whether this is an extent of an input, which needs none of its data."""
+    return isinstance(n.op, P.Size) and n.inputs[0].op is None
+
+
+def are_harmless(lengths: Sequence[Variable], known: Container[Variable] = ()) -> bool:
+    """Whether some extents are plain arithmetic that cannot fail, so that computing them in vain does no harm."""
+    return all(
+        x.op is None
+        or isinstance(x.op, P.Size)
+        or (isinstance(x.op, P.Map) and not x.ndim and not x.op.scalar.precondition)
+        for x in toposort(lengths, known)
+    )
+
+
+class Shapes:
+    """`shapes[x]` is the shape of x. Extents that an operation passes on stay the same object."""
+
+    def __init__(self) -> None:
+        self._known: dict[Variable, Shape] = {}
+        self.one = index_constant(1)
+
+    def __getitem__(self, x: Variable) -> Shape:
+        if x not in self._known:
+            for node in toposort([x], self._known):
+                with built_at(node.origin):
+                    shape = self._infer(node) if node.ndim else ()
+                self._known[node] = [self.one if flag else n for flag, n in zip(node.broadcastable, shape, strict=True)]
+        return self._known[x]
+
+    def resolve(self, n: Variable) -> Variable:
+        """An extent, seen through the tensor that it was read off."""
+        n = picked_element(n)
+        return self[n.inputs[0]][n.op.axis] if isinstance(n.op, P.Size) else n
+
+    def broadcast(self, inputs: Sequence[Variable]) -> Shape:
+        """The shape that operands of one rank agree on."""
+        axes = zip(*(zip(self[x], x.broadcastable) for x in inputs))
+        return [next((n for n, flag in axis if not flag), self.one) for axis in axes]
+
+    def _of_loop(self, loop: Variable, op: P.Loop, index: int) -> Shape:
+        carried = [self[x] for x in op.split(loop.inputs[1:])[1]]
+        rows = [*carried, *([self.resolve(loop.inputs[n]) for n in own] for own in op.row_extents)]
+        if index <= op.carries:
+            return carried[index - 1]
+        return [P.Item(0)(loop) if op.stops else self.resolve(loop.inputs[0]), *rows[index - 1 - op.carries]]
+
+    def _infer(self, node: Variable) -> Shape:
+        if is_opaque(node):
+            return extents(node)
+        x, *rest = node.inputs
+        match node.op:
+            case P.Map():
+                return self.broadcast(node.inputs)
+            case P.DimShuffle(order):
+                return [self.one if axis is None else self[x][axis] for axis in order]
+            case P.Reshape() | P.Broadcast() | P.SumTo():
+                return [self.resolve(n) for n in rest]
+            case P.Iota():
+                return [self.resolve(x)]
+            case P.Contract(left, right, out):
+                lengths = dict(zip(right, self[rest[0]])) | dict(zip(left, self[x]))
+                return [lengths[label] for label in out]
+            case P.Gather(selection):
+                sliced = [
+                    self.resolve(own[2]) if own else self[x][axis] for axis, own in selection.slices(rest).items()
+                ]
+                return selection.arrange(sliced, self.broadcast(list(selection.arrays(rest).values())))
+            case P.Window(axis):
+                return [*self[x][:axis], self.resolve(rest[0]), *self[x][axis + 1 :], self.resolve(rest[2])]
+            case P.Correlate(strides, dilations):
+                counts = map(count_windows, self[x][3:], strides, self[rest[0]][3:], dilations)
+                return [*self[x][:2], self[rest[0]][1], *counts]
+            case P.IfElse():
+                pairs = zip(self[rest[0]], self[rest[1]])
+                return [a if a is b else (switch if are_harmless([a, b]) else node.op)(x, a, b) for a, b in pairs]
+            case P.Item(index) if isinstance(x.op, P.Loop):
+                return self._of_loop(x, x.op, index)
+            case P.After():  # a loop has to run for its number of iterations
+                return [node.op(n, *rest) if isinstance(n.op, P.Item) else n for n in self[x]]
+            case P.Concat(axis):
+                total = functools.reduce(add, (self[part][axis] for part in node.inputs))
+                return [*self[x][:axis], total, *self[x][axis + 1 :]]
+        return self[x]  # but for the axes that its type marks as broadcastable
+
+
+def needing_no_tensor(order: Sequence[Variable]) -> set[Variable]:
+    """The variables that follow from extents and scalars alone."""
+    found: set[Variable] = set()
+    for node in order:
+        if is_given_extent(node) or (not node.ndim and node.dtype != "tuple" and found.issuperset(node.inputs)):
+            found.add(node)
+    return found

@@ -1,0 +1,35 @@
+"""Checks what users put in the place of a variable: updates, givens and other replacements."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symdl.analysis.checks import label
+from symdl.errors import user_error
+from symdl.graph import Variable
+from symdl.tensor import as_tensor_variable, patternbroadcast
+from symdl.tensor.conversion import common_dtype
+from symdl.tensor.scalar_op import as_dtype
+
+
+def as_pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
+    pairs = list(given.items() if isinstance(given, Mapping) else () if given is None else given)
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise user_error(TypeError, f"{what} must be a dict, or a list of (variable, expression) pairs")
+    return pairs
+
+
+def as_type_of(model: Variable, value: Any, role: str) -> Variable:
+    """`value` as a stand-in for `model`, provided that nothing is lost."""
+    x = as_tensor_variable(value)
+    lossless = common_dtype([x, model.type()]) == model.dtype
+    if not lossless and x.literals is not None:
+        with np.errstate(all="ignore"):
+            lossless = np.array_equal(x.literals.astype(model.dtype), x.literals)
+    if x.ndim != model.ndim or not lossless:
+        advice = "" if x.ndim != model.ndim else f"; cast it to {model.dtype} if that is meant"
+        raise user_error(TypeError, f"{label(model)} is {model.type}, but its {role} is {x.type}{advice}", x.origin)
+    return patternbroadcast(as_dtype(x, model.dtype), model.broadcastable)

@@ -1,0 +1,1 @@
+"""Tables between other libraries' operations and symdl's public functions."""

@@ -1,0 +1,403 @@
+"""The operations that every graph is made of, and the type of each one's result.
+
+Each pass keeps its own table of them: extents in `shapes`, run-time checks in `checks`, gradients in
+`pullbacks`, NumPy in `numpy_forms`, and native code in `compile.lowering`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from symdl.graph.types import TensorType, TupleType
+from symdl.graph.variables import Op, Variable
+
+if TYPE_CHECKING:
+    from symdl.analysis.checks import Check
+    from symdl.tensor.scalar_op import ScalarOp
+
+Part = TypeVar("Part")
+Pattern = tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class Map(Op):
+    """A scalar operation on inputs of one rank, with its result converted to `dtype`."""
+
+    scalar: ScalarOp
+    dtype: str
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return TensorType(self.dtype, map(all, zip(*(x.broadcastable for x in inputs), strict=True)))
+
+    @property
+    def name(self) -> str:
+        return self.scalar.name
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Combines along `axes`, which stay with length 1. The running total has the dtype `accumulator`."""
+
+    combine: Literal["add", "mul", "maximum", "minimum"]
+    axes: tuple[int, ...]
+    accumulator: str
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return _kept(inputs[0], self.axes)
+
+    @property
+    def name(self) -> str:
+        return {"add": "sum", "mul": "prod"}.get(self.combine, self.combine[:3])
+
+
+def _kept(x: Variable, axes: tuple[int, ...]) -> TensorType:
+    return TensorType(x.dtype, [flag or n in axes for n, flag in enumerate(x.broadcastable)])
+
+
+@dataclass(frozen=True)
+class Accumulate(Op):
+    """Running totals along an axis. `affine` takes a and b, and gives y[i] = a[i] * y[i-1] + b[i]."""
+
+    combine: Literal["add", "mul", "affine"]
+    axis: int
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return inputs[-1].type
+
+
+@dataclass(frozen=True)
+class Contract(Op):
+    """A sum of products, as in einsum. Each label names an axis of at least two of the three tensors."""
+
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    out: tuple[int, ...]
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        a, b = inputs
+        flags = dict(zip(self.right, b.broadcastable)) | dict(zip(self.left, a.broadcastable))
+        return TensorType(a.dtype, [flags[label] for label in self.out])
+
+    @property
+    def name(self) -> str:
+        return "dot"
+
+
+class View(Op):
+    """Shows the elements of its first input in another arrangement. Other inputs are indices or extents."""
+
+
+@dataclass(frozen=True)
+class DimShuffle(View):
+    """Reorders axes. None makes a new one; those left out must be broadcastable."""
+
+    order: tuple[int | None, ...]
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return TensorType(inputs[0].dtype, [n is None or inputs[0].broadcastable[n] for n in self.order])
+
+
+@dataclass(frozen=True)
+class _Patterned(Op):
+    pattern: Pattern
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return TensorType(inputs[0].dtype, self.pattern)
+
+
+class Rebroadcast(_Patterned, View):
+    """Changes which axes are broadcastable."""
+
+
+class Reshape(_Patterned, View):
+    """The same elements in row-major order, with the extents that follow the input."""
+
+
+class Broadcast(_Patterned, View):
+    """Stretches each axis of length 1, broadcastable or not, to the extents that follow the input."""
+
+
+class SumTo(_Patterned):
+    """The transpose of Broadcast: sums each axis whose extent has to become 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class WriteState(View):
+    """Its first input, which replaces the shared variable that its second was read from. See `symdl.control.state`.
+
+    Copies of a write share this operation. Writes to one variable apply in the order of their `turn`.
+    """
+
+    turn: int
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return inputs[0].type
+
+    @property
+    def name(self) -> str:
+        return "write_state"
+
+
+@dataclass(frozen=True)
+class After(View):
+    """Its first input. The others are writes, which are made whenever this is computed."""
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return inputs[0].type
+
+
+@dataclass(frozen=True)
+class Window(View):
+    """Sliding windows along `axis`, which then counts them; a new last axis runs within each.
+
+    The inputs after the tensor are the count, the step between windows, their size, and the step
+    within one. The caller sees to it that they stay inside the axis.
+    """
+
+    axis: int
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        flags = [flag and n != self.axis for n, flag in enumerate(inputs[0].broadcastable)]
+        return TensorType(inputs[0].dtype, [*flags, False])
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which elements an index picks.
+
+    An axis is taken whole, over a range (three inputs: start, step, length), or at an array of
+    indices (one input). The arrays have one shape, whose axes go at `position` in the result.
+    """
+
+    axes: tuple[Literal["whole", "range", "array"], ...]
+    position: int = 0
+
+    @staticmethod
+    def along(axis: int, ndim: int, kind: Literal["range", "array"] = "range") -> Selection:
+        """Takes all the other axes whole."""
+        return Selection(tuple(kind if n == axis else "whole" for n in range(ndim)), axis if kind == "array" else 0)
+
+    def split(self, parameters: Sequence[Part]) -> Iterator[tuple[int, str, Sequence[Part]]]:
+        """Each axis, with its kind and its share of the parameters."""
+        start = 0
+        for axis, kind in enumerate(self.axes):
+            stop = start + {"whole": 0, "range": 3, "array": 1}[kind]
+            yield axis, kind, parameters[start:stop]
+            start = stop
+
+    def arrays(self, parameters: Sequence[Part]) -> dict[int, Part]:
+        return {axis: own[0] for axis, kind, own in self.split(parameters) if kind == "array"}
+
+    def slices(self, parameters: Sequence[Part]) -> dict[int, Sequence[Part]]:
+        """The other axes, each with its start, step and length, or with nothing if it is taken whole."""
+        return {axis: own for axis, kind, own in self.split(parameters) if kind != "array"}
+
+    def arrange(self, sliced: Sequence[Part], indexed: Sequence[Part]) -> list[Part]:
+        """Something about each axis of the result, from the same about the other axes and the arrays'."""
+        return [*sliced[: self.position], *indexed, *sliced[self.position :]]
+
+
+@dataclass(frozen=True)
+class Gather(View):
+    selection: Selection
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        x, *parameters = inputs
+        kinds = zip(self.selection.axes, x.broadcastable)
+        sliced = [kind == "whole" and flag for kind, flag in kinds if kind != "array"]
+        flags = zip(*(index.broadcastable for index in self.selection.arrays(parameters).values()))
+        return TensorType(x.dtype, self.selection.arrange(sliced, list(map(all, flags))))
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """Its first input, with the second added to or put into a selection of it."""
+
+    selection: Selection
+    adds: bool
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return inputs[0].type
+
+    @property
+    def name(self) -> str:
+        return "inc_subtensor" if self.adds else "set_subtensor"
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        flags = map(any, zip(*(x.broadcastable for x in inputs)))
+        return TensorType(
+            inputs[0].dtype, [flag and (n != self.axis or len(inputs) == 1) for n, flag in enumerate(flags)]
+        )
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """0, 1, 2, ... up to its input."""
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return TensorType("int64", [False])
+
+
+@dataclass(frozen=True)
+class Size(Op):
+    axis: int
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return TensorType("int64", [])
+
+
+@dataclass(frozen=True)
+class Composite(Op):
+    """Keeps its name, and with it a stable gradient, until `rewrite.composites` spells it out."""
+
+    axes: tuple[int, ...]
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return inputs[0].type
+
+
+class Softmax(Composite):
+    pass
+
+
+class Shares(Softmax):
+    """The gradient of `LogSumExp`: a softmax that is zero, and not NaN, where every term is minus infinity."""
+
+
+class LogSoftmax(Composite):
+    pass
+
+
+class LogSumExp(Composite):
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return _kept(inputs[0], self.axes)
+
+
+@dataclass(frozen=True)
+class Norm(Composite):
+    """sum(abs(x) ** order) ** (1 / order), for a finite order other than zero."""
+
+    order: float
+    is_scaled: bool = True  # otherwise squares may overflow or vanish in float64, which saves a pass
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return _kept(inputs[0], self.axes)
+
+
+@dataclass(frozen=True)
+class Correlate(Op):
+    """Slides filters over images, with no padding and no flip. A composite, for its fast gradient.
+
+    Images are (batch, group, channel, *space) and filters (group, output, channel, *space). The
+    result is (batch, group, output, *space). Make one with `tensor.correlation.correlate`.
+    """
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        images, filters = (x.broadcastable for x in inputs)
+        return TensorType(inputs[0].dtype, [*images[:2], filters[1], *[False] * len(self.strides)])
+
+
+@dataclass(frozen=True)
+class Item(Op):
+    """One result of an operation that has several."""
+
+    index: int
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        assert isinstance(inputs[0].type, TupleType)
+        return inputs[0].type.items[self.index]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Callback(Op):
+    """A Python function from arrays to a sequence of arrays. Make one with `control.callback`."""
+
+    label: str
+    function: Callable[..., Sequence[Any]]
+    takes: tuple[TensorType, ...]
+    gives: tuple[TensorType, ...]
+    gradient: Callable[..., Sequence[Variable | None]] | None
+    has_effect: bool = False  # then its results are like its inputs, and stand in for them where it must not run again
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return TupleType(self.gives)
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True)
+class IfElse(Op):
+    """Its second input if its first is true, or else its third. `control.branches` makes it lazy."""
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return inputs[1].type
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Body:
+    """One iteration of a loop.
+
+    `parameters` stand for a row of each sequence, each carried value, and each constant. `results`
+    are the new carried values, a row of each output, and perhaps a condition to stop on. They and
+    the `conditions` of the `checks` are what runs; `written` are the results as first built.
+    """
+
+    parameters: tuple[Variable, ...]
+    written: tuple[Variable, ...]
+    results: tuple[Variable, ...]
+    checks: tuple[Check, ...]
+    conditions: tuple[Variable, ...]
+    levels: int = 1  # of loops in one another, this one included
+
+
+@dataclass(frozen=True)
+class Loop(Op):
+    """Repeats a body. Make one with `control.loop`.
+
+    The inputs are the most iterations to make, then a value for each parameter of the body; a sequence
+    has one row for each iteration. The results are the iterations made, the final carried values, the history
+    of each as the iterations began, and the outputs. `row_extents` says which inputs give the extents of
+    each output's rows. Only the last `truncate` iterations, if that is not negative, pass on gradient.
+    """
+
+    body: Body
+    sequences: int
+    carries: int
+    row_extents: tuple[tuple[int, ...], ...]
+    stops: bool
+    truncate: int = -1
+
+    def split(self, values: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part], Sequence[Part]]:
+        """The sequences, carried values and constants, among one thing for each parameter."""
+        end = self.sequences + self.carries
+        return values[: self.sequences], values[self.sequences : end], values[end:]
+
+    def split_results(self, values: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part], Sequence[Part]]:
+        """The final values, histories and outputs, among one thing for each result."""
+        return (
+            values[1 : 1 + self.carries],
+            values[1 + self.carries : 1 + 2 * self.carries],
+            values[1 + 2 * self.carries :],
+        )
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        rows = [x.type for x in self.body.results[: self.carries + len(self.row_extents)]]
+        stacks = [row.clone(broadcastable=(False, *row.broadcastable)) for row in rows]
+        return TupleType([TensorType("int64", ()), *rows[: self.carries], *stacks])
+
+
+def items(several: Variable) -> list[Variable]:
+    assert isinstance(several.type, TupleType)
+    return [Item(index)(several) for index in range(len(several.type.items))]

@@ -1,0 +1,58 @@
+"""Walks over graphs. Nothing here recurses: graphs may be very deep."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from operator import attrgetter
+
+from symdl.graph.variables import Variable
+
+
+def toposort(
+    roots: Iterable[Variable],
+    known: Container[Variable] = (),
+    sources: Callable[[Variable], Sequence[Variable]] = attrgetter("inputs"),
+) -> list[Variable]:
+    """Everything that `roots` depend on, inputs first. What is `known` is left out, with all behind it."""
+    order: list[Variable] = []
+    seen: set[Variable] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        variable, expanded = stack.pop()
+        if expanded:
+            order.append(variable)
+        elif variable not in seen and variable not in known:
+            seen.add(variable)
+            stack.append((variable, True))
+            stack += [(source, False) for source in reversed(sources(variable))]
+    return order
+
+
+def depending_on(sources: Iterable[Variable], order: Sequence[Variable]) -> set[Variable]:
+    """`sources`, and what is computed from them among variables that are in topological `order`."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def reachable(roots: Iterable[Variable], following: Callable[[Variable], Iterable[Variable]]) -> set[Variable]:
+    """`roots`, and all that `following` leads to from them. Unlike the inputs of a graph, it may lead in circles."""
+    found, pending = set(), list(roots)
+    while pending:
+        if (x := pending.pop()) not in found:
+            found.add(x)
+            pending += following(x)
+    return found
+
+
+def mentioned(roots: Iterable[Variable], replacements: Mapping[Variable, Variable]) -> set[Variable]:
+    """All that `roots` need or mention, with `replacements` in place of their keys."""
+    return reachable(roots, lambda x: [replacements[x]] if x in replacements else [*x.inputs, *x.mentions])
+
+
+def replace(roots: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> list[Variable]:
+    """`roots` with some variables swapped, all at once, for others of the same type."""
+    done = dict(replacements)
+    for variable in toposort(roots, replacements):
+        done[variable] = variable.with_inputs([done[source] for source in variable.inputs])
+    return [done[root] for root in roots]

@@ -1,0 +1,1 @@
+"""Ways of running a function that check or measure it."""

@@ -1,0 +1,128 @@
+"""Runs a graph one NumPy call at a time."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from symdl.analysis.checks import Check
+from symdl.analysis.numpy_forms import evaluate
+from symdl.errors import user_error
+from symdl.graph import Constant, Variable, toposort
+from symdl.graph.primitives import Body, Callback, Item, Loop, Size
+from symdl.rewrite import decompose
+from symdl.tensor.callbacks import call_python
+
+Values = Mapping[Variable, Any]  # an array on a GPU is fetched only if more than its shape is needed
+Trips = tuple[tuple[Variable, int], ...]  # the loops around an operation, each with the number of its iteration
+
+
+class Interpreter:
+    """Computes `roots`, testing each of `checks` before the operation that it guards.
+
+    A graph that comes with the `conditions` of its checks is run as it is. Subclasses may watch it run.
+    """
+
+    keeps_values = False
+
+    def __init__(
+        self, roots: Sequence[Variable], checks: Sequence[Check] = (), conditions: Sequence[Variable] | None = None
+    ) -> None:
+        if conditions is None:
+            plain = decompose([*(check.condition for check in checks), *roots])
+            conditions, roots = plain[: len(checks)], plain[len(checks) :]
+        self._plan(roots, checks, conditions)
+
+    def _plan(self, roots: Sequence[Variable], checks: Sequence[Check], conditions: Sequence[Variable]) -> Self:
+        self.bodies: dict[Body, Interpreter] = {}
+        self.roots, self.order = roots, toposort([*conditions, *roots])
+        self.checks = dict(reversed(list(zip(conditions, checks))))
+        last_reader = {x: node for node in self.order for x in node.inputs}
+        self.dying: dict[Variable, list[Variable]] = defaultdict(list)
+        self.wanted = {(node.inputs[0], node.op.index) for node in self.order if isinstance(node.op, Item)}
+        for x in () if self.keeps_values else last_reader.keys() - set(roots):
+            self.dying[last_reader[x]].append(x)
+        return self
+
+    def __call__(self, leaves: Values, iterations: Trips = ()) -> list[np.ndarray]:
+        """The results may be views of the leaves and of each other."""
+        values: dict[Variable, Any] = {}
+        with np.errstate(all="ignore"):
+            for node in self.order:
+                values[node] = self.value(node, values, leaves, iterations)
+                if node in self.checks and not np.asarray(values[node]):
+                    raise failure(self.checks[node], leaves)
+                for x in self.dying.get(node, ()):
+                    del values[x]
+            self.finish(values, leaves, iterations)
+        return [np.asarray(values[root]) for root in self.roots]
+
+    def value(self, node: Variable, values: Values, leaves: Values, iterations: Trips) -> Any:
+        if node.op is None:
+            return node.data if isinstance(node, Constant) else leaves[node]
+        if isinstance(node.op, Item):
+            return values[node.inputs[0]][node.op.index]
+        if isinstance(node.op, Callback):
+            return self.call(node, node.op, [np.array(values[x]) for x in node.inputs])
+        if isinstance(node.op, Loop):
+            return self._loop(node, node.op, [np.asarray(values[x]) for x in node.inputs], iterations)
+        return _evaluate(node, [values[x] for x in node.inputs])
+
+    def call(self, node: Variable, op: Callback, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        return call_python(op, node.origin, arrays)
+
+    def finish(self, values: Values, leaves: Values, iterations: Trips) -> None:
+        """Comes at the end of the graph, and of each iteration of a loop."""
+
+    def _loop(self, node: Variable, op: Loop, inputs: Sequence[np.ndarray], outer: Trips) -> list[np.ndarray]:
+        if (body := op.body) not in self.bodies:
+            self.bodies[body] = copy.copy(self)._plan(body.results, body.checks, body.conditions)
+        sequences, carried, constants = op.split(inputs[1:])
+        shapes = [x.shape for x in carried] + [tuple(int(inputs[n]) for n in own) for own in op.row_extents]
+        stacks: list[list[np.ndarray]] = [[] for _ in shapes]
+        iterations = 0
+        while iterations < inputs[0]:
+            given = [*(x[iterations, ...] for x in sequences), *carried, *constants]
+            try:
+                results = self.bodies[body](dict(zip(body.parameters, given)), (*outer, (node, iterations)))
+            except Exception as error:
+                if inputs[0] > 1:  # otherwise this may be a branch of ifelse
+                    error.add_note(f"  in step {iterations} of the loop at {node.origin}")
+                raise
+            for n, (stack, row) in enumerate(zip(stacks, [*carried, *results[op.carries :]]), 1 + op.carries):
+                stack += [row] * (self.keeps_values or (node, n) in self.wanted)
+            carried, iterations = results[: op.carries], iterations + 1
+            if op.stops and results[-1]:
+                break
+        rows = zip(stacks, body.results, shapes)
+        return [
+            np.array(iterations),
+            *carried,
+            *(np.array(stack, x.dtype).reshape(len(stack), *shape) for stack, x, shape in rows),
+        ]
+
+
+class DryRun(Interpreter):
+    """Runs a graph again, for a look at its values, without repeating its effects."""
+
+    def call(self, node: Variable, op: Callback, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        return arrays if op.has_effect else super().call(node, op, arrays)
+
+
+def _evaluate(node: Variable, values: Sequence[np.ndarray]) -> np.ndarray:
+    try:
+        return evaluate(node, values if isinstance(node.op, Size) else list(map(np.asarray, values)))
+    except (IndexError, MemoryError, ValueError) as error:
+        # The checks have passed, so a ValueError is NumPy refusing a size that overflows.
+        raise user_error(
+            IndexError if isinstance(error, IndexError) else MemoryError, str(error), node.origin
+        ) from None
+
+
+def failure(check: Check, leaves: Values) -> Exception:
+    """The exception for a check that does not hold, with the values that it is about."""
+    return check.failure(lambda x: DryRun([x])(leaves)[0])

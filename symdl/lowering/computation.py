@@ -1,0 +1,150 @@
+"""What a function takes, gives and computes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from symdl.analysis.checks import Check, collect_checks
+from symdl.analysis.shapes import needing_no_tensor
+from symdl.codegen.cache import digest
+from symdl.graph import Constant, Variable, toposort
+from symdl.graph.primitives import Callback, Loop, Map
+from symdl.graph.shared_variables import SharedVariable
+from symdl.lowering.modes import Mode
+from symdl.rewrite import decompose
+from symdl.rewrite.optimizer import Optimized, Optimizer
+from symdl.storage import Storable
+
+
+@dataclass(eq=False)
+class In(Storable):
+    """An input with options: a default `value`, a keyword `name`, or an `update` that it keeps between calls.
+
+    `mutable` and `borrow` are permissions that symdl never needs: it does not write to arguments.
+    """
+
+    variable: Variable
+    name: str | None = None
+    value: Any = None
+    update: Variable | None = None
+    mutable: bool | None = None
+    strict: bool = False
+    allow_downcast: bool | None = None
+    autoname: bool = True
+    implicit: bool | None = None
+    borrow: bool | None = None
+
+
+def Param(variable: Variable, default: Any = None, name: str | None = None, **options: Any) -> In:
+    """The older spelling of `In`."""
+    return In(variable, name, default, **options)
+
+
+@dataclass(eq=False)
+class Out(Storable):
+    """An output. With `on_device`, a function that runs on a GPU leaves the result there.
+
+    `borrow` is a permission that symdl never needs: dead results are recycled anyway.
+    """
+
+    variable: Variable
+    borrow: bool = False
+    on_device: bool = False
+
+
+def numbered(roots: Sequence[Variable]) -> dict[Variable, int]:
+    numbers: dict[Variable, int] = {}
+    pending = [roots]
+    for ends in pending:
+        for node in toposort(ends, numbers):
+            numbers[node] = len(numbers)
+            if isinstance(node.op, Loop):
+                pending.append([*node.op.body.parameters, *node.op.body.results])
+    return numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Computation:
+    """Outputs, and new values for some shared variables, in terms of inputs and shared variables."""
+
+    inputs: Sequence[Variable]
+    shared: Sequence[SharedVariable]
+    outputs: Sequence[Variable]
+    updates: Mapping[SharedVariable, Variable]
+    mode: Mode
+    optimizer: Optimizer
+
+    @property
+    def leaves(self) -> list[Variable]:
+        return [*self.inputs, *self.shared]
+
+    @property
+    def roots(self) -> list[Variable]:
+        return [*self.outputs, *self.updates.values()]
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        return collect_checks(self.roots)
+
+    @cached_property
+    def optimized(self) -> Optimized:
+        return self.optimizer(self.checks, self.roots)
+
+    @cached_property
+    def as_run(self) -> Optimized:
+        """FAST_COMPILE rewrites only where a result would otherwise be wrong."""
+        if self.mode.name != "FAST_COMPILE":
+            return self.optimized
+        return Optimizer(tuple(self.optimizer.stabilizing), ())(self.checks, self.roots)
+
+    def check_with(self, status: int) -> Check:
+        return (self.checks if status <= len(self.checks) else self.optimized.checks)[status - 1]
+
+    @cached_property
+    def checks_on_shapes(self) -> list[Check]:
+        """Those that need no tensor's data, and so are quick to interpret."""
+        conditions = decompose([check.condition for check in self.checks])
+        plain = needing_no_tensor(toposort(conditions))
+        return [check for check, condition in zip(self.checks, conditions) if condition in plain]
+
+    @cached_property
+    def nodes(self) -> dict[Variable, int]:
+        """Every variable with a number, the leaves first, and those in the bodies of loops included."""
+        return numbered([*self.leaves, *self.roots])
+
+    @cached_property
+    def callbacks(self) -> dict[Callback, Variable]:
+        """Each with a node that uses it."""
+        brought_in = [*self.optimized.conditions, *self.optimized.roots] if self.optimizer.has_custom_rules else []
+        return {node.op: node for node in (*numbered(brought_in), *self.nodes) if isinstance(node.op, Callback)}
+
+    @cached_property
+    def numbered_callbacks(self) -> list[tuple[Callback, Variable]]:
+        """As a routine refers to them."""
+        return list(self.callbacks.items())
+
+    @cached_property
+    def has_foreign_code(self) -> bool:
+        """Whether rules or scalar operations of a user's have a say in its code, which no fingerprint shows."""
+        scalars = (node.op.scalar for node in self.nodes if isinstance(node.op, Map))
+        return self.optimizer.has_custom_rules or not all(scalar.is_builtin for scalar in scalars)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for two computations that differ only in names, source lines and Python callbacks."""
+        number = self.nodes
+        lines = [repr((len(self.inputs), [number[x] for x in (*self.updates, *self.roots)], len(self.updates)))]
+        lines += [*(rule.name for rule in self.optimizer.rules), *self.optimizer.passes]
+        for node in number:
+            op: object = node.op
+            if isinstance(node.op, Loop):
+                inside = [number[x] for x in (*node.op.body.parameters, *node.op.body.results)]
+                op = node.op.sequences, node.op.carries, node.op.row_extents, node.op.stops, inside
+            elif isinstance(node.op, Callback):
+                op = type(node.op).__name__, number[self.callbacks[node.op]]
+            data = digest(repr(node.data.shape), node.data.tobytes()) if isinstance(node, Constant) else None
+            lines.append(repr((op, node.type, [number[x] for x in node.inputs], data, node.literals)))
+        return digest("\n".join(lines))

@@ -1,0 +1,133 @@
+"""Modes: how a function runs, and which rules it is optimized with."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Self
+
+from symdl.configuration import config, parse_mode, parse_truth
+from symdl.errors import filter_traceback, user_error
+from symdl.rewrite.optimizer import Choice, Optimizer, check_choice, choices_of
+from symdl.storage import Storable
+
+__all__ = [
+    "FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "NanGuardMode", "get_default_mode", "get_mode", "predefined_modes",
+]  # fmt: skip
+
+_LINKERS = dict.fromkeys(("py", "vm", "vm_nogc"), "FAST_COMPILE") | dict.fromkeys(
+    ("c", "c|py", "c|py_nogc", "c&py", "cvm", "cvm_nogc"), "FAST_RUN"
+)
+_OPTIMIZERS = (
+    "default", "None", "unsafe", "merge", "stabilize", "fast_compile", "fast_run", "fast_run_stable",
+    "o1", "o2", "o3", "o4",
+)  # fmt: skip
+
+
+class Mode(Storable):
+    """Theano's Python linkers interpret, and its others compile. The optimizers None and 'merge' apply no rule."""
+
+    _settled: Optimizer | None = None
+
+    @filter_traceback
+    def __init__(self, linker: str | None = None, optimizer: str | None = "default") -> None:
+        if linker is not None and linker not in _LINKERS:
+            raise user_error(ValueError, f"the linker must be one of {', '.join(_LINKERS)}, not {linker!r}")
+        if str(optimizer) not in _OPTIMIZERS:
+            raise user_error(ValueError, f"the optimizer must be one of {', '.join(_OPTIMIZERS)}, not {optimizer!r}")
+        self.linker, self.optimizer = linker, optimizer
+        self.name = _LINKERS[linker or ("py" if str(config.mode) == "FAST_COMPILE" else "c")]
+        self.choices: tuple[Choice, ...] = tuple(choices_of(optimizer))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_settled"}
+
+    def settled_on(self, optimizer: Optimizer) -> Self:
+        """The same, whatever the flags and the users' rules become. A pickle of it keeps only symdl's own rules."""
+        twin = copy.copy(self)
+        twin.choices, twin._settled = tuple((name, False) for name in optimizer.left_out), optimizer
+        return twin
+
+    def chosen_optimizer(self) -> Optimizer:
+        return self._settled or Optimizer.chosen(self.choices)
+
+    def __repr__(self) -> str:
+        return self.name + "".join(f".{'in' if wanted else 'ex'}cluding({name!r})" for name, wanted in self.choices)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def _with(self, names: tuple[str, ...], is_wanted: bool) -> Self:
+        for name in names:
+            check_choice(name, is_wanted)
+        twin = copy.copy(self)
+        twin.choices += tuple((name, is_wanted) for name in names)
+        return twin
+
+    @filter_traceback
+    def excluding(self, *names: str) -> Self:
+        """This mode without some rules, groups of rules or passes."""
+        return self._with(names, is_wanted=False)
+
+    @filter_traceback
+    def including(self, *names: str) -> Self:
+        return self._with(names, is_wanted=True)
+
+    def requiring(self, *tags: str) -> Self:
+        """The same mode: symdl's rules have no tags."""
+        return self
+
+
+class DebugMode(Mode):
+    """Checks each rewrite and each kernel against the interpreter, on every call.
+
+    Theano's other options choose among checks of its own operations, and have no meaning here.
+    """
+
+    def __init__(self, optimizer: str | None = "fast_run", *others: Any, **options: Any) -> None:
+        super().__init__(None, optimizer)
+        self.name = "DebugMode"
+
+
+class NanGuardMode(Mode):
+    """Interprets the optimized graph, and names the first operation that makes a NaN, an infinity or a huge number."""
+
+    @filter_traceback
+    def __init__(
+        self,
+        nan_is_error: bool | None = None,
+        inf_is_error: bool | None = None,
+        big_is_error: bool | None = None,
+        optimizer: str | None = "default",
+        linker: Any = None,
+    ) -> None:
+        super().__init__(None, optimizer)
+        flags = {
+            name.lower(): value for name, value in vars(config.NanGuardMode).items() if isinstance(value, str | int)
+        }
+        given = {"nan": nan_is_error, "inf": inf_is_error, "big": big_is_error}
+        self.name, self.warns = "NanGuardMode", str(flags.get("action")).lower() == "warn"
+        self.nan_is_error, self.inf_is_error, self.big_is_error = (
+            parse_truth(flags.get(f"{kind}_is_error", True)) if wanted is None else bool(wanted)
+            for kind, wanted in given.items()
+        )
+
+
+FAST_COMPILE, FAST_RUN = Mode("py", "fast_compile"), Mode("cvm", "fast_run")
+predefined_modes = {"FAST_COMPILE": FAST_COMPILE, "FAST_RUN": FAST_RUN}
+_MADE_ON_DEMAND = {"DebugMode": DebugMode, "DEBUG_MODE": DebugMode, "NanGuardMode": NanGuardMode}
+
+
+@filter_traceback
+def get_mode(orig_string: Any) -> Mode:
+    """The mode with this name. None stands for `config.mode`."""
+    try:
+        mode = parse_mode(config.mode if orig_string is None else orig_string)
+    except ValueError as error:
+        raise user_error(ValueError, f"the mode cannot be {orig_string!r}: {error}") from None
+    if isinstance(mode, Mode):
+        return mode
+    return _MADE_ON_DEMAND[mode]() if mode in _MADE_ON_DEMAND else predefined_modes.get(mode, FAST_RUN)
+
+
+def get_default_mode() -> Mode:
+    return get_mode(None)

@@ -1,0 +1,1 @@
+"""Graphs made from graphs: gradients, batches, copies and users' operations."""
