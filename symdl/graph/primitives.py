@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from symdl.graph.types import TensorType, TupleType
-from symdl.graph.variables import Op, Variable
+from symdl.graph.variables import Primitive, Variable
 
 if TYPE_CHECKING:
     from symdl.analysis.checks import Check
@@ -22,7 +22,7 @@ Pattern = tuple[bool, ...]
 
 
 @dataclass(frozen=True)
-class Map(Op):
+class Map(Primitive):
     """A scalar operation on inputs of one rank, with its result converted to `dtype`."""
 
     scalar: ScalarOp
@@ -37,7 +37,7 @@ class Map(Op):
 
 
 @dataclass(frozen=True)
-class Reduce(Op):
+class Reduce(Primitive):
     """Combines along `axes`, which stay with length 1. The running total has the dtype `accumulator`."""
 
     combine: Literal["add", "mul", "maximum", "minimum"]
@@ -57,7 +57,7 @@ def _kept(x: Variable, axes: tuple[int, ...]) -> TensorType:
 
 
 @dataclass(frozen=True)
-class Accumulate(Op):
+class Accumulate(Primitive):
     """Running totals along an axis. `affine` takes a and b, and gives y[i] = a[i] * y[i-1] + b[i]."""
 
     combine: Literal["add", "mul", "affine"]
@@ -68,7 +68,7 @@ class Accumulate(Op):
 
 
 @dataclass(frozen=True)
-class Contract(Op):
+class Contract(Primitive):
     """A sum of products, as in einsum. Each label names an axis of at least two of the three tensors."""
 
     left: tuple[int, ...]
@@ -85,7 +85,7 @@ class Contract(Op):
         return "dot"
 
 
-class View(Op):
+class View(Primitive):
     """Shows the elements of its first input in another arrangement. Other inputs are indices or extents."""
 
 
@@ -100,7 +100,7 @@ class DimShuffle(View):
 
 
 @dataclass(frozen=True)
-class _Patterned(Op):
+class _Patterned(Primitive):
     pattern: Pattern
 
     def result_type(self, *inputs: Variable) -> TensorType:
@@ -212,7 +212,7 @@ class Gather(View):
 
 
 @dataclass(frozen=True)
-class Scatter(Op):
+class Scatter(Primitive):
     """Its first input, with the second added to or put into a selection of it."""
 
     selection: Selection
@@ -227,7 +227,7 @@ class Scatter(Op):
 
 
 @dataclass(frozen=True)
-class Concat(Op):
+class Concat(Primitive):
     axis: int
 
     def result_type(self, *inputs: Variable) -> TensorType:
@@ -238,7 +238,7 @@ class Concat(Op):
 
 
 @dataclass(frozen=True)
-class Iota(Op):
+class Iota(Primitive):
     """0, 1, 2, ... up to its input."""
 
     def result_type(self, *inputs: Variable) -> TensorType:
@@ -246,7 +246,7 @@ class Iota(Op):
 
 
 @dataclass(frozen=True)
-class Size(Op):
+class Size(Primitive):
     axis: int
 
     def result_type(self, *inputs: Variable) -> TensorType:
@@ -254,7 +254,7 @@ class Size(Op):
 
 
 @dataclass(frozen=True)
-class Composite(Op):
+class Composite(Primitive):
     """Keeps its name, and with it a stable gradient, until `rewrite.composites` spells it out."""
 
     axes: tuple[int, ...]
@@ -292,7 +292,7 @@ class Norm(Composite):
 
 
 @dataclass(frozen=True)
-class Correlate(Op):
+class Correlate(Primitive):
     """Slides filters over images, with no padding and no flip. A composite, for its fast gradient.
 
     Images are (batch, group, channel, *space) and filters (group, output, channel, *space). The
@@ -308,7 +308,7 @@ class Correlate(Op):
 
 
 @dataclass(frozen=True)
-class Item(Op):
+class Item(Primitive):
     """One result of an operation that has several."""
 
     index: int
@@ -319,7 +319,7 @@ class Item(Op):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Callback(Op):
+class Callback(Primitive):
     """A Python function from arrays to a sequence of arrays. Make one with `control.callback`."""
 
     label: str
@@ -338,7 +338,7 @@ class Callback(Op):
 
 
 @dataclass(frozen=True)
-class IfElse(Op):
+class IfElse(Primitive):
     """Its second input if its first is true, or else its third. `control.branches` makes it lazy."""
 
     def result_type(self, *inputs: Variable) -> TensorType:
@@ -363,7 +363,7 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Loop(Op):
+class Loop(Primitive):
     """Repeats a body. Make one with `control.loop`.
 
     The inputs are the most iterations to make, then a value for each parameter of the body; a sequence

@@ -20,7 +20,7 @@ from symdl.graph.types import TensorType, TupleType
 from symdl.storage import Storable
 
 
-class Op:
+class Primitive:
     """An operation. Instances with equal fields are the same operation."""
 
     def result_type(self, *inputs: Variable) -> TensorType:
@@ -38,7 +38,7 @@ class Op:
     def name(self) -> str:
         return type(self).__name__.lower()
 
-    def __deepcopy__(self, memo: Any) -> Op:
+    def __deepcopy__(self, memo: Any) -> Primitive:
         return self  # it never changes
 
 
@@ -72,7 +72,7 @@ class Apply:
     out = property(default_output)
 
     def __repr__(self) -> str:
-        return f"{self.op.name if isinstance(self.op, Op) else self.op}({', '.join(map(str, self.inputs))})"
+        return f"{self.op.name if isinstance(self.op, Primitive) else self.op}({', '.join(map(str, self.inputs))})"
 
 
 class Tag(Storable):
@@ -123,7 +123,7 @@ class Variable(Operators, Storable):
     in_python: int | None = None  # what `if` makes of a mask from `==` or `!=`, or of a count of those
 
     def __init__(
-        self, type: TensorType, op: Op | None = None, inputs: Sequence[Variable] = (), name: str | None = None
+        self, type: TensorType, op: Primitive | None = None, inputs: Sequence[Variable] = (), name: str | None = None
     ) -> None:
         self.type, self.op, self.inputs, self.name = type, op, tuple(inputs), name
         self.origin = user_line()

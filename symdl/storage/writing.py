@@ -14,7 +14,7 @@ from operator import is_
 from types import FunctionType, MethodType
 from typing import Any
 
-from symdl.graph import Constant, Op, Tag, Variable, toposort
+from symdl.graph import Constant, Primitive, Tag, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.shared_variables import Cell, SharedVariable, Snapshot
 from symdl.graph.types import TensorType, TupleType
@@ -134,7 +134,7 @@ def encoded(value: Any, within: tuple[int, ...] = ()) -> Any:
     is_code = kind in (partial, MethodType) or (kind in (FunctionType, type) and kind_of(value))
     if not is_code and (isinstance(value, Storable) or not kind.__module__.startswith("symdl.")):
         return value
-    is_op = isinstance(value, Op | ScalarOp)
+    is_op = isinstance(value, Primitive | ScalarOp)
     key = value if is_op and not isinstance(value, P.Loop) else id(value)  # so that equal operations are written once
     if (record := _PROGRESS.records.get(key)) is None:
         record = _PROGRESS.records[key] = (_Unchanging if is_op else _CellRecord if kind is Cell else _Record)(value)
