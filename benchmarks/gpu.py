@@ -22,13 +22,13 @@ from report import microseconds, row
 ROOT = Path(__file__).parent.parent
 TESTS = [
     "gpu",
-    "test_operations.py",
-    "test_fuzzer.py",
-    "test_loop_motion.py",
-    "test_convolution.py",
-    "test_examples.py",
-    "test_function.py",
-    "test_bad_input.py",
+    "tensor/test_operations.py",
+    "fuzzer/test_fuzzer.py",
+    "codegen/test_loop_motion.py",
+    "tensor/test_convolution.py",
+    "examples/test_examples.py",
+    "compile/test_function.py",
+    "analysis/test_bad_input.py",
 ]
 SANITIZED = ["gpu/test_kernels.py", "-k", "forwards or any_way"]
 JOBS_AT_ONCE = 4

@@ -1,4 +1,4 @@
-"""Polynomial coefficients, highest power first. Made by tests/fit_polynomials.py."""
+"""Polynomial coefficients, highest power first. Made by tools/fit_polynomials.py."""
 
 # fmt: off
 # (exp(r) - 1 - r) / r**2

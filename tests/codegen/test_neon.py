@@ -1,0 +1,73 @@
+"""The code for ARM's NEON, cross-compiled and emulated, held to the checks that this machine's own code passes."""
+
+import random
+import shutil
+from importlib import import_module
+
+import numpy as np
+import pytest
+from jobs import JOBS
+from width_jobs import WIDTH_JOBS
+
+import symdl
+import symdl.tensor as T
+from tests.codegen import test_back_end, test_vector_math
+from tests.project.test_benchmarks import check_against_interpreter
+from tests.support.arm.emulation import CROSS_COMPILER, EMULATOR, EmulatedFunction
+from tests.support.fuzzing.comparison import check_random_graph
+
+needs_emulator = pytest.mark.skipif(
+    not (shutil.which(CROSS_COMPILER) and shutil.which(EMULATOR)),
+    reason=f"needs {CROSS_COMPILER} and {EMULATOR}, which .ci/run installs",
+)
+pytestmark = [pytest.mark.slow, needs_emulator]
+
+SMALL_JOBS = {
+    "cnn": {"batch": 5, "side": 13, "channels": (3, 9, 17), "widths": (19, 7)},
+    "residual": {"batch": 3, "side": 9, "channels": (3, 5, 11), "dtype": "float64"},
+    "lstm": {"steps": 7, "batch": 5, "features": 9, "units": 19},
+    "gru-lm": {"steps": 5, "batch": 3, "words": 23, "features": 7, "units": 9, "dtype": "float64"},
+}
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    EmulatedFunction.build_host(tmp_path_factory.mktemp("arm"))
+
+
+@pytest.fixture(autouse=True)
+def on_arm(host, configure, monkeypatch):
+    module = import_module("symdl.compile.function")
+    monkeypatch.setattr(module, "supported_instruction_sets", lambda: ["neon"])
+    monkeypatch.setattr(module, "_fastest_class", lambda compiler: EmulatedFunction)
+    configure(simd="neon", threads=3, device="cpu", mode="FAST_RUN")
+
+
+def test_the_routines_are_neon():
+    x, value = T.fmatrix(), np.eye(32, dtype="float32")
+    f = symdl.function([x], T.dot(x, x))
+    np.testing.assert_array_equal(f(value), value)
+    assert isinstance(f, EmulatedFunction)
+    assert "fmla" in f.source()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_graphs(seed):
+    check_random_graph(random.Random(seed), calls=2)
+
+
+@pytest.mark.parametrize("extents", [(67, 45, 131), (7, 2101, 18)])
+def test_products(extents, configure):
+    test_back_end.test_products_in_every_orientation(*extents, "neon", configure)
+
+
+@test_vector_math.both_floats
+@pytest.mark.parametrize("check", ["within_four_ulp", "special_values_match_numpy"])
+def test_vector_math_functions(check, dtype, configure):
+    getattr(test_vector_math, f"test_{check}")("neon", dtype, configure)
+
+
+@pytest.mark.parametrize("name", SMALL_JOBS)
+def test_training_with_convolutions_and_loops(name, configure):
+    job = (JOBS | WIDTH_JOBS)[name][0](np.random.default_rng(0), **SMALL_JOBS[name])
+    check_against_interpreter(job, configure)

@@ -1,0 +1,30 @@
+"""A short, seeded run of the fuzzer."""
+
+import pytest
+
+import symdl
+from tests.support.fuzzing.comparison import TALLY
+from tools import fuzz
+
+
+@pytest.mark.parametrize("first", range(0, 80 if symdl.config.device == "cpu" else 40, 40))
+def test_random_graphs_agree(first):
+    assert list(fuzz.failures(range(first, first + 40), symdl.config.device)) == []
+
+
+@pytest.mark.skipif(not fuzz.HAS_PYTORCH or symdl.config.device != "cpu", reason="needs PyTorch, and no device")
+def test_few_calls_go_without_a_comparison():
+    TALLY.clear()
+    assert list(fuzz.failures(fuzz.interpreted(range(100, 200)))) == []
+    assert TALLY["calls that agreed with PyTorch"] > 0.9 * 3 * 70
+    excused = TALLY["results too ill-conditioned to compare with PyTorch"] + TALLY["states that the docs leave open"]
+    assert excused < 0.05 * TALLY["results that agreed with PyTorch"]
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(837, id="GCC's crash"), pytest.param(3210, id="another"), pytest.param(1097, id="ragged lanes")],
+)
+def test_a_seed_that_once_failed(seed):
+    """A change to the generator changes what a seed means."""
+    fuzz.check_seed(seed)
