@@ -16,15 +16,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.functions import DEFINITIONS
 from symdl.codegen.ir.program import Address, Call, Declare, For, If, Kernel, Lambda, Let, Statement, Store, written
 from symdl.codegen.ir.stages import Buffer, offset_of
 
-TYPEDEFS = """\
-typedef float f32; typedef double f64;
-typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
-typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;"""
+TYPEDEFS = "\n".join(dict.fromkeys(f"typedef {row.c_builtin} {row.ctype};" for row in DTYPES.values()))
 
 INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "quot": "/", "shl": "<<", "shr": ">>"},
@@ -34,7 +32,7 @@ PREFIX = {"neg": "-", "not": "~", "opaque": "", "group": ""}
 
 
 def ctype(dtype: str) -> str:
-    return "u8" if dtype == "bool" else f"{dtype[0]}{8 * E.itemsize(dtype)}"
+    return DTYPES[dtype].ctype
 
 
 def indented(lines: Sequence[str]) -> list[str]:
@@ -145,7 +143,7 @@ class Printer:
 
     def literal(self, number: Any, dtype: str) -> str:
         if E.is_float(dtype):
-            suffix = "f" if dtype == "float32" else ""
+            suffix = DTYPES[dtype].c_suffix
             special = '__builtin_nan{}("")' if math.isnan(number) else "__builtin_inf{}()"
             text = f"{abs(number)!r}{suffix}" if math.isfinite(number) else special.format(suffix)
             return f"(-{text})" if math.copysign(1, number) < 0 else text
@@ -221,7 +219,7 @@ class Printer:
 
     def libm(self, name: str, dtype: str, args: Sequence[str]) -> str:
         name = "fabs" if name == "abs" else name
-        return f"{self.libm_prefix}{name}{'f' if dtype == 'float32' else ''}({', '.join(args)})"
+        return f"{self.libm_prefix}{name}{DTYPES[dtype].c_suffix}({', '.join(args)})"
 
     def definition(self, name: str, dtype: str) -> Callable[..., Expr] | None:
         """How this target builds a function, or None where it calls the math library."""

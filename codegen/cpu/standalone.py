@@ -13,6 +13,7 @@ import numpy as np
 from symdl.codegen.cache import digest
 from symdl.codegen.cpu.routine import render_together
 from symdl.codegen.cpu.target import Cpu
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.program import FAILED_IN_LOOP, NO_MEMORY, WRONG_GUESS, Allocate, Program
 
 _SKELETON = Path(__file__).with_suffix(".c")
@@ -31,7 +32,6 @@ _NO_FAST_MATH = """\
 #elif defined(__INTEL_LLVM_COMPILER) /* it reorders sums by default, and defines none of these */
 #pragma float_control(precise, on)
 #endif"""
-_C_TYPES = {"bool": "uint8_t", "float32": "float", "float64": "double"}
 
 
 class Array(NamedTuple):
@@ -45,7 +45,7 @@ class Array(NamedTuple):
 
     @property
     def ctype(self) -> str:
-        return _C_TYPES.get(self.dtype, f"{self.dtype}_t")
+        return DTYPES[self.dtype].c_public
 
 
 class Alternative(NamedTuple):
@@ -167,7 +167,7 @@ const char *{name}_error(int status);
         yield "typedef struct {\n  int (*run)(Host *, char *const *, const i64 *);\n  int operands, results;"
         yield "  const i64 *guard;\n  const int *places, *homes;\n} Routine;"
         for name, own in (("array", arrays), ("output", self.outputs)):
-            kinds = [_listed([np.dtype(x.dtype).itemsize, x.ndim]) for x in own] or ["{0, 0}"]
+            kinds = [_listed([DTYPES[x.dtype].itemsize, x.ndim]) for x in own] or ["{0, 0}"]
             yield f"static const Kind {name}_kinds[] = {_listed(kinds)};"
         sizes = (np.asarray(x.value).nbytes if x.is_fixed else -1 for x in arrays)
         yield f"static const i64 fixed_bytes[] = {_listed(sizes)}, signature = {self._signature}LL;"

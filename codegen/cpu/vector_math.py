@@ -195,14 +195,14 @@ def _wave(name: str, x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    a = apply("smaller", 4 if x.dtype == "float32" else 6, abs(x))
+    a = apply("smaller", {"float32": 4, "float64": 6}[x.dtype], abs(x))
     near = fma(horner(fits.ERF, a * a), a, a)
     far = 1 - exp_of_negative(fma(a, -a, horner(fits.ERFC, a - 2.5)))
     return apply("copysign", select(a < 1, near, far), x)
 
 
 def erfc(x: Expr) -> Expr:
-    a = apply("smaller", 10.25 if x.dtype == "float32" else 28, abs(x))
+    a = apply("smaller", {"float32": 10.25, "float64": 28}[x.dtype], abs(x))
     inverse = 1 / (a + 2)
     fitted = horner(fits.ERFCX, fma(a, inverse, -0.5))
     scaled = fitted * inverse

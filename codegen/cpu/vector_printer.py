@@ -12,6 +12,7 @@ from symdl.codegen.cpu.derived_math import INLINE, SLOW_AT_ZERO
 from symdl.codegen.cpu.intrinsics import CONVERT, MIX, instruction, intrinsic, transposition
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import as_wide_as
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.functions import DEFINITIONS
 from symdl.codegen.ir.program import Call, For
@@ -20,7 +21,7 @@ from symdl.codegen.printer import INFIX, PREFIX, Printer, Value, ctype
 
 
 def _signed(dtype: str) -> str:
-    return f"int{8 * E.itemsize(dtype)}"
+    return as_wide_as(dtype, "i")
 
 
 def _stored_as(dtype: str) -> str:

@@ -11,6 +11,7 @@ from symdl.codegen.cuda.installation import DeviceError, installing, library, se
 
 _WORKSPACE_BYTES = 32 << 20  # what cuBLAS's manual advises for Hopper, and more than it does for the others
 _DEFAULT_MATH, _TF32_MATH = 0, 3
+_GEMM_TYPES = {"float32": ("S", ctypes.c_float), "float64": ("D", ctypes.c_double)}
 _NOT_INITIALIZED, _ALLOC_FAILED, _ARCH_MISMATCH = 1, 3, 8
 
 
@@ -52,7 +53,7 @@ class Blas:
         self.call("cublasSetStream_v2", self.handle, pointer(stream))  # which resets the workspace
         self.call("cublasSetWorkspace_v2", self.handle, *self.workspace)
         self.call("cublasSetMathMode", self.handle, _TF32_MATH if tf32 else _DEFAULT_MATH)
-        letter, real = ("S", ctypes.c_float) if dtype == "float32" else ("D", ctypes.c_double)
+        letter, real = _GEMM_TYPES[dtype]
 
         def matrix(address: int, *steps: int) -> list[Any]:
             return [pointer(address), *map(wide, steps[: 1 if batches == 1 else 2])]

@@ -11,10 +11,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
 from symdl.codegen.cuda.installation import DeviceError
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.printer import INFIX, indented
 
@@ -103,7 +102,7 @@ class PythonFunction:
             )
         if E.is_float(expr.dtype) or expr.dtype == "bool" or expr.is_small:
             return text
-        low, high = np.iinfo(expr.dtype).min, np.iinfo(expr.dtype).max
+        low, high = DTYPES[expr.dtype].limits
         return f"(({text}) - {low}) % {high - low + 1} + {low}"  # wraps around as the device does
 
     def text(self, signature: str) -> str:

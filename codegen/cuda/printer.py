@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from symdl.codegen.cuda.patterns import combining
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import as_wide_as
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.program import Address, Call, For, Lambda, expressions, flat_statements
 from symdl.codegen.ir.spans import ANY, Span, fits_32_bits, span_of
@@ -71,9 +73,8 @@ class CudaPrinter(Printer):
     def literal(self, number: Any, dtype: str) -> str:
         if not E.is_float(dtype) or math.isfinite(number):
             return super().literal(number, dtype)
-        if dtype == "float32":  # NVRTC has no INFINITY or NAN
-            return f"__int_as_float({struct.unpack('i', struct.pack('f', number))[0]})"
-        return f"__longlong_as_double({struct.unpack('q', struct.pack('d', number))[0]}LL)"
+        bits = np.array(number, dtype).view(as_wide_as(dtype, "i"))  # NVRTC has no INFINITY or NAN
+        return {"float32": "__int_as_float({})", "float64": "__longlong_as_double({}LL)"}[dtype].format(bits)
 
     def definition(self, name: str, dtype: str) -> Callable[..., Expr] | None:
         return None if name == "fma" else super().definition(name, dtype)

@@ -10,10 +10,12 @@ import itertools
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, Union
 
 import numpy as np
+
+from symdl.codegen.ir.dtypes import DTYPES, FLOATS
 
 Operand = Union["Expr", int, float]
 Terms = dict[tuple["Expr", ...], int]
@@ -130,18 +132,16 @@ def symbol(name: str, dtype: str = INDEX, hint: int = UNKNOWN_EXTENT, is_size: b
 
 
 def is_float(dtype: str) -> bool:
-    return dtype[0] == "f"
+    return dtype in FLOATS
 
 
-@cache
 def itemsize(dtype: str) -> int:
-    return np.dtype(dtype).itemsize
+    return DTYPES[dtype].itemsize
 
 
 def _wrap(value: int, dtype: str) -> int:
-    bits = 8 * itemsize(dtype)
-    low = 0 if dtype[0] == "u" else -(1 << bits - 1)
-    return (value - low) % (1 << bits) + low
+    low, high = DTYPES[dtype].limits
+    return (value - low) % (high - low + 1) + low
 
 
 def const(value: Any, dtype: str = INDEX) -> Expr:

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import SIGNED, as_wide_as
 from symdl.codegen.ir.expr import Expr, apply, select
 
 
-def unsigned(dtype: str) -> str:
-    return f"uint{8 * E.itemsize(dtype)}"
-
-
 def bits(x: Expr) -> Expr:
-    return E.bitcast(x, unsigned(x.dtype))
+    return E.bitcast(x, as_wide_as(x.dtype, "u"))
 
 
 def _sign_bit(dtype: str) -> int:
@@ -40,7 +37,7 @@ def divide_down(a: Expr, b: Expr) -> tuple[Expr, Expr]:
         rest = apply("fmod", a, b)
         quotient = (a - rest) / b  # a whole number but for rounding, which a / b need not be
     else:
-        minus_one = apply("eq", b, -1) if a.dtype[0] == "i" else E.FALSE
+        minus_one = apply("eq", b, -1) if a.dtype in SIGNED else E.FALSE
         divisor = select(apply("eq", b, 0) | minus_one, 1, b)
         quotient = apply("quot", a, divisor)
         rest = a - quotient * divisor
@@ -54,8 +51,8 @@ def divide_down(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 
 def integer_power(base: Expr, exponent: Expr) -> Expr:
-    dtype = base.dtype
-    base, exponent = E.cast(base, unsigned(dtype)), E.cast(exponent, unsigned(dtype))
+    dtype, unsigned = base.dtype, as_wide_as(base.dtype, "u")
+    base, exponent = E.cast(base, unsigned), E.cast(exponent, unsigned)
     total = E.const(1, base.dtype)
     for bit in range(8 * E.itemsize(dtype)):
         total = select(apply("ne", exponent & 1 << bit, 0), total * base, total)

@@ -8,14 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Literal
 
-import numpy as np
-
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.expr import Expr
 
 _numbers = itertools.count()
 _WIDEST_VECTOR = 16
-_LONGEST_FLOAT32_SUM = 8192
+_LONGEST_NARROW_SUM = 8192
 _FEWEST_TILED = 2  # a product with fewer rows or columns runs as ordinary loops
 MOST_ELEMENTS = 1 << 44  # far beyond any memory, and far below what overflows an offset
 
@@ -105,7 +104,7 @@ def identity(combine: str, dtype: str, is_running: bool = False) -> Expr:
         return E.const(-0.0, dtype)
     if combine not in ("minimum", "maximum"):
         return E.const(combine == "mul", dtype)
-    low, high = (-np.inf, np.inf) if E.is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = DTYPES[dtype].limits
     return E.const(low if combine == "maximum" else high, dtype)
 
 
@@ -181,13 +180,12 @@ class Stage:
         return replace(self, kind="product") if tiled and E.ZERO not in self.domain.values() else self.as_plain_sum()
 
     def as_plain_sum(self) -> Stage:
-        """A product as ordinary loops. A long one sums in float64, or it would stop growing."""
+        """A product as ordinary loops. A long float sum is kept in a wider dtype, or it would stop growing."""
         length = E.product(self.domain[var] for var in self.reduced)
-        if self.value.dtype != "float32" or E.at_most(length, E.const(_LONGEST_FLOAT32_SUM)):
+        dtype, wide = self.value.dtype, DTYPES[self.value.dtype].accumulator
+        if dtype == wide or not E.is_float(dtype) or E.at_most(length, E.const(_LONGEST_NARROW_SUM)):
             return replace(self, kind="reduce")
-        return replace(
-            self, kind="reduce", combine="add", value=E.cast(self.value.args[0] * self.value.args[1], "float64")
-        )
+        return replace(self, kind="reduce", combine="add", value=E.cast(self.value.args[0] * self.value.args[1], wide))
 
     def changed(self, change: Callable[[Expr], Expr]) -> Stage:
         place = None if self.place is None else change(self.place)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.program import buffers_of
 from symdl.codegen.ir.stages import Buffer, Stage, by_position, loads, pair, with_sources
@@ -57,7 +58,8 @@ def _summed(loop: PlainLoop, total: Stage, start: Stage, sums: set[Buffer], stac
             continue
         if not (term.op == "load" and term.param in sums):
             is_dot = _is_outer(term)
-            each = pair(*term.args) if is_dot else E.cast(term, "float64" if E.is_float(term.dtype) else term.dtype)
+            wide = DTYPES[term.dtype].accumulator if E.is_float(term.dtype) else term.dtype
+            each = pair(*term.args) if is_dot else E.cast(term, wide)
             term = Buffer(old.dtype, old.shape)[total.target.args]
             summing = replace(total, kind="reduce", target=term, value=each, combine="dot" if is_dot else "add")
             yield loop.for_all_iterations(summing, stacked, sums=True)

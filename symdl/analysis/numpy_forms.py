@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.stages import identity
 from symdl.graph import Variable
 from symdl.graph import primitives as P
@@ -63,7 +64,8 @@ def _compute(op: Any, values: Sequence[np.ndarray]) -> Any:
         case P.Broadcast():
             return np.broadcast_to(x, [int(n) for n in rest])
         case P.SumTo():
-            return x.sum(tuple(axis for axis, n in enumerate(rest) if n != x.shape[axis]), "float64", keepdims=True)
+            axes = tuple(axis for axis, n in enumerate(rest) if n != x.shape[axis])
+            return x.sum(axes, DTYPES[x.dtype.name].accumulator, keepdims=True)
         case P.Gather(selection):
             view, key = _locate(x, selection, rest)
             return view[key]

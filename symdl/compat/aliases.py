@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from symdl.graph.types import DTYPES
+from symdl.codegen.ir.dtypes import DTYPES
 
 ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")
 

@@ -13,6 +13,7 @@ from symdl.codegen.cuda.device import Device, DeviceArray, open_device
 from symdl.codegen.cuda.nvrtc import architecture_for, compile_module, nvrtc_version
 from symdl.codegen.cuda.session import Array, Session, Upkeep
 from symdl.codegen.cuda.target import Gpu
+from symdl.codegen.ir.dtypes import FLOATS
 from symdl.codegen.ir.program import WRONG_GUESS
 from symdl.compile.compiled import CompiledFunction
 from symdl.configuration import config
@@ -38,7 +39,7 @@ class GpuFunction(CompiledFunction):
         self._upkeep = Upkeep()
         self._tf32, self._cells = config.tf32, [x.cell for x in self.computation.shared]
         self._ready = [(np.dtype(x.dtype), x.ndim) for x in self.computation.inputs]
-        self._counters = [n for n, x in enumerate(self.computation.inputs) if not x.ndim and x.dtype[0] != "f"]
+        self._counters = [n for n, x in enumerate(self.computation.inputs) if not x.ndim and x.dtype not in FLOATS]
 
     @cached_property
     def _device(self) -> Device:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.configuration import config
 from symdl.errors import user_error
 from symdl.storage import Storable
@@ -17,9 +18,6 @@ from symdl.storage import Storable
 if TYPE_CHECKING:
     from symdl.graph.variables import Variable
 
-FLOAT_DTYPES = ("float32", "float64")
-INTEGER_DTYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-DTYPES = ("bool", *INTEGER_DTYPES, *FLOAT_DTYPES)
 MOST_AXES = 32
 
 _numpy_name = cache(lambda dtype: dtype.name)  # NumPy computes this property in Python

@@ -17,6 +17,7 @@ from symdl.codegen.building.arranging import (
 from symdl.codegen.building.builder import Builder, Source, Tensor
 from symdl.codegen.building.layouts import laid_out
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.program import WRONG_GUESS
 from symdl.codegen.ir.stages import axes, axis, loads, pair, whole
@@ -206,7 +207,7 @@ class Lowering:
         # Each result is the sum of a window, which is one element long or else the whole axis.
         both = (*shape, *(old - new + 1 for old, new in zip(x.shape, shape)))
         index = [i + j for i, j in zip(axes(both), axes(both)[node.ndim :])]
-        terms = Tensor(both, E.cast(x.at(index), "float64"))
+        terms = Tensor(both, E.cast(x.at(index), DTYPES[node.dtype].accumulator))
         return self._reduced(node, "reduce", shape, terms, "add", range(node.ndim, len(both)))
 
     def _contract(self, node: Variable, op: P.Contract) -> Tensor:

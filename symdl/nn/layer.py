@@ -116,8 +116,8 @@ class Layer(Holder):
         if self.input_shape is not None and x.ndim not in self._ranks and not self.is_rank_free:
             wanted = f"a batch of examples of shape {self.input_shape}, so {1 + len(self.input_shape)} axes"
             raise user_error(TypeError, f"{self.name} takes {wanted}, but {x} has {x.ndim}")
-        weights = [w.dtype for w, _ in self._own.values() if w.dtype.startswith("float")]
-        dtype = weights[0] if weights else x.dtype if x.dtype.startswith("float") else symdl.config.floatX
+        weights = [w.dtype for w, _ in self._own.values() if w.dtype in T.float_dtypes]
+        dtype = weights[0] if weights else x.dtype if x.dtype in T.float_dtypes else symdl.config.floatX
         outer, context = current_call(), replace(context, mask=as_mask(context.mask))
         with calling(outer or new_trace(self)) as caller:
             y = self._traced(T.cast(x, dtype) if self.takes_floats else x, context, caller)

@@ -45,7 +45,7 @@ def cross_entropy(probabilities: Any, targets: Any, mask: Any = None) -> Variabl
     p, t = T.as_tensor_variable(probabilities), T.as_tensor_variable(targets)
     if t.ndim == p.ndim:
         p, t = _alike(p, t)
-    elif not t.dtype.startswith("float"):
+    elif t.dtype not in T.float_dtypes:
         if t.ndim == p.ndim - 1 > 1:  # or labels of another shape, but as many, would be taken
             t = T.specify_shape(t, [p.shape[axis] for axis in range(t.ndim)])
         t = as_index(T.switch(mask, t, 0) if mask is not None and np.ndim(mask) == t.ndim else t, p.shape[-1])

@@ -127,7 +127,7 @@ class Masks:
 
     def of_input(self, x: Variable) -> Variable | None:
         """For a sublayer. Its input must have the mask's axes first, and then features."""
-        if (trail := self._trail_of(x)) is None or x.ndim + (not x.dtype.startswith("float")) <= trail.mask.ndim:
+        if (trail := self._trail_of(x)) is None or x.ndim + (x.dtype not in T.float_dtypes) <= trail.mask.ndim:
             return None
         if trail.axes is None:
             guess = _fitted(trail.source, [x.shape[axis] for axis in range(trail.source.ndim)], True)

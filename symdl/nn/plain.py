@@ -233,7 +233,7 @@ class Embedding(Layer):
         return (*shape, self.units)
 
     def forward(self, x: Variable, context: Context) -> Variable:
-        if x.dtype.startswith("float"):
+        if x.dtype in T.float_dtypes:
             raise user_error(TypeError, f"{self.name} takes whole numbers, not {x.dtype}")
         return self.weight[as_index(x, self.weight.shape[0])]
 

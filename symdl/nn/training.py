@@ -93,7 +93,7 @@ def measured(model: Sequential, x: Variable, y: Variable, context: Context) -> l
         values = T.as_tensor_variable(measure(predictions, y, **{"mask": mask} if takes_mask else {}))
         if not values.ndim:
             raise user_error(TypeError, f"the {name} must give a value for each example, not their mean")
-        values = values if values.dtype.startswith("float") else T.cast(values, symdl.config.floatX)
+        values = values if values.dtype in T.float_dtypes else T.cast(values, symdl.config.floatX)
         within = range(1, values.ndim)
         if mask is None or values.ndim < mask.ndim:
             count = T.cast(math.prod(values.shape[axis] for axis in within), values.dtype)
@@ -140,7 +140,7 @@ class Trainer:
 
     def changed_among(self, variables: Sequence[Any]) -> list[Any]:
         """Those that a step may leave not finite."""
-        return [x for x in variables if x in self.step.computation.updates and x.dtype.startswith("float")]
+        return [x for x in variables if x in self.step.computation.updates and x.dtype in T.float_dtypes]
 
     @contextmanager
     def holding(self, data: list[np.ndarray], steps: int) -> Iterator[None]:

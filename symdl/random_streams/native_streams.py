@@ -80,7 +80,7 @@ class MRG_RandomStreams(Streams):
     ) -> Variable:
         """`transform` takes the `given` parameters, in the result's dtype, and then the uniform tensors."""
         dtype = result_dtype(dtype, *given)
-        if dtype[0] != "f":
+        if dtype not in T.float_dtypes:
             raise user_error(
                 TypeError, f"a continuous distribution gives float32 or float64, not {dtype}; cast its draws"
             )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import as_wide_as
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.functions import DEFINITIONS
 from symdl.graph import Variable
@@ -53,7 +54,7 @@ def _word(n: int) -> ScalarOp:
 
 def _fraction(reinterpret: Callable[[Any, str], Any], bits: Any) -> Any:
     """The leading bits as the middle of one of the equal steps from 0 to 1, so never as either end."""
-    real = np.dtype(f"f{np.dtype(bits.dtype).itemsize}")
+    real = np.dtype(as_wide_as(str(bits.dtype), "f"))
     digits, one = np.finfo(real).nmant, int(np.ones((), real).view(bits.dtype))
     return reinterpret(bits >> 8 * real.itemsize - digits | one, real.name) - (1 - 2.0 ** -(digits + 1))
 

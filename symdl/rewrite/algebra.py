@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from symdl.analysis.shapes import Shapes
+from symdl.codegen.ir.dtypes import DTYPES, FLOATS, INTEGERS
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
@@ -182,7 +183,8 @@ def settled_logic(node: Variable, shapes: Shapes) -> Variable | None:
 
 
 def _is_exact(source: str, target: str) -> bool:
-    return bool(np.can_cast(source, target)) and not (target == "float64" and source.endswith("int64"))
+    rounds = source in INTEGERS and target in FLOATS and DTYPES[source].itemsize >= DTYPES[target].itemsize
+    return bool(np.can_cast(source, target)) and not rounds
 
 
 @node_rule("algebra", CAST, identity)

@@ -36,7 +36,7 @@ def scaled_norm(node: Variable, shapes: Shapes) -> Variable:
     assert isinstance(node.op, P.Norm)
     (x,), axes, order = node.inputs, node.op.axes, node.op.order
     wide = as_dtype(x, "float64")
-    if order == 2 and (x.dtype == "float32" or not node.op.is_scaled):
+    if order == 2 and (wide is not x or not node.op.is_scaled):
         return sqrt(sum(sqr(wide), axes, keepdims=True))
     size = abs_(wide)
     extreme = (max if order > 0 else min)(size, axes, keepdims=True)

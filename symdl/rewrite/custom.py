@@ -59,7 +59,7 @@ def _register(function: Any, change: Change, tracks: tuple[Hashable, ...], group
 def add_rule(sides: Identity | None = None, *, group: str = "user", kinds: str = "f", active: bool = True) -> Any:
     """A decorator for a function that returns an elementwise expression to look for, and what to put instead.
 
-    `kinds` are the first letters of the dtypes that it holds for. Unless it is `active`, a mode has to include it.
+    `kinds` are NumPy's letters for the dtypes that it holds for. Unless it is `active`, a mode has to include it.
     """
     if sides is None:
         return functools.partial(add_rule, group=group, kinds=kinds, active=active)

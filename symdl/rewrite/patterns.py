@@ -10,11 +10,12 @@ from functools import cache
 import numpy as np
 
 from symdl.analysis.shapes import Shapes
+from symdl.codegen.ir.dtypes import DTYPES, of_kinds
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.graph.types import TensorType
 from symdl.rewrite.engine import RULES, Change, Rule
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.conversion import constant_value, is_float
 from symdl.tensor.elementwise import identity
 from symdl.tensor.scalar_op import CAST, ScalarOp, same
 
@@ -28,8 +29,9 @@ _MOST_VIEWS = 6
 
 
 def _shows_its_input(x: Variable) -> bool:
-    widens = is_map(x, CAST) and x.inputs[0].dtype == "float32" and x.dtype == "float64"
-    return isinstance(x.op, P.View) or widens or is_map(x, identity)
+    if is_map(x, CAST):
+        return is_float(x) and is_float(x.inputs[0]) and DTYPES[x.inputs[0].dtype].itemsize < DTYPES[x.dtype].itemsize
+    return isinstance(x.op, P.View) or is_map(x, identity)
 
 
 def behind_views(x: Variable) -> tuple[Variable, Callable[[Variable], Variable]]:
@@ -78,7 +80,7 @@ def _match(pattern: Variable, node: Variable, bound: Bindings, deep: bool) -> It
     """With `deep`, a function of one variable is also recognised behind views."""
     if isinstance(pattern, Constant):
         value, wanted = constant_value(node), pattern.data.item()
-        wanted = float(np.float32(wanted)) if node.dtype == "float32" and value is not None else wanted
+        wanted = np.array(wanted, node.dtype).item() if is_float(node) and value is not None else wanted
         if value == wanted and math.copysign(1, value) == math.copysign(1, wanted):
             yield bound
     elif not isinstance(pattern.op, P.Map):
@@ -100,10 +102,11 @@ def holes_for(sides: Identity, kinds: str) -> list[Variable]:
 
 
 def matcher(sides: Identity, kinds: str, traced: Callable[[], Traced], deep: bool) -> Change:
-    """Replaces the left side by the right, for dtypes that start with a letter in `kinds`."""
+    """Replaces the left side by the right, for dtypes of these `kinds`."""
+    dtypes = of_kinds(kinds)
 
     def change(node: Variable, shapes: Shapes) -> Variable | None:
-        if node.dtype[0] not in kinds:
+        if node.dtype not in dtypes:
             return None
         holes, patterns = traced()
         bound = next((found for pattern in patterns for found in _match(pattern, node, {}, deep)), None)

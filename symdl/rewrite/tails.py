@@ -11,6 +11,7 @@ from symdl.rewrite import stability  # noqa: F401  (its plainer rules come first
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import behind_views, is_map
 from symdl.rewrite.spellings import Affine, argument_of, as_affine, as_power
+from symdl.tensor.conversion import is_float
 from symdl.tensor.elementwise import (
     abs_,
     add,
@@ -57,7 +58,7 @@ def _without_cancelling(form: Affine) -> Variable | None:
 @node_rule("stability", add, sub)
 def distance_from_a_limit(node: Variable, shapes: Shapes) -> Variable | None:
     """Close to the limit, the difference cancels."""
-    return _without_cancelling(as_affine(node)) if node.dtype[0] == "f" else None
+    return _without_cancelling(as_affine(node)) if is_float(node) else None
 
 
 @node_rule("stability", log1p)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from symdl import tensor as T
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.sparse.structure import (
@@ -25,7 +26,7 @@ from symdl.sparse.structure import (
     transpose,
 )
 from symdl.sparse.variables import SparseVariable, as_sparse_or_tensor_variable, as_sparse_variable
-from symdl.tensor.conversion import common_dtype, is_float, normalize_axis, total_dtype, widest
+from symdl.tensor.conversion import common_dtype, is_float, normalize_axis, total_dtype
 from symdl.tensor.layout import extent
 from symdl.tensor.scalar_op import as_factors
 
@@ -79,7 +80,7 @@ def _both_coordinates(x: SparseVariable, y: SparseVariable) -> list[Variable]:
 
 def sub(x: Any, y: Any) -> Any:
     x, y = _operands(x, y)
-    if y.dtype[0] != "f":  # which could wrap when it is negated
+    if not is_float(y):  # which could wrap when it is negated
         y = y.astype(common_dtype([z if isinstance(z, Variable) else z.data for z in (x, y)]))
     return add(x, -y)
 
@@ -124,7 +125,7 @@ def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Variab
     if axis is None:
         return T.sum(x.data)
     kept = 1 - normalize_axis(axis, 2)
-    totals = T.zeros([x.extents[kept]], widest(x.dtype))
+    totals = T.zeros([x.extents[kept]], DTYPES[x.dtype].accumulator)
     return T.cast(T.inc_subtensor(totals[x.coordinates[kept]], x.data), total_dtype(x.dtype))
 
 

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symdl import tensor as T
+from symdl.codegen.ir.dtypes import DTYPES, INTEGERS
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph.compound import Compound, CompoundType
@@ -22,7 +23,6 @@ from symdl.graph.operators import Operators
 from symdl.graph.shared_variables import SharedVariable, read_together, write_together
 from symdl.graph.types import TensorType, as_numbers, dtype_name
 from symdl.storage import Storable
-from symdl.tensor.conversion import widest
 from symdl.tensor.layout import extent, extents
 
 INDEX = "int32"
@@ -88,9 +88,9 @@ class SparseType(CompoundType, Storable):
     def _summed(self, value: Any, subject: str) -> Any:
         """A new matrix in this format, with one entry for all those that `value` has in a place."""
         entries = value.tocoo(copy=False)
-        numbers = entries.data.astype(self.dtype).astype(widest(self.dtype))
+        numbers = entries.data.astype(self.dtype).astype(DTYPES[self.dtype].accumulator)
         summed = _scipy_class(self.format)((numbers, (entries.row, entries.col)), value.shape)
-        if self.dtype[0] in "iu" and np.any(summed.data.astype(self.dtype) != summed.data):
+        if self.dtype in INTEGERS and np.any(summed.data.astype(self.dtype) != summed.data):
             raise user_error(ValueError, f"{subject} has duplicate entries whose sum does not fit in {self.dtype}")
         return summed
 

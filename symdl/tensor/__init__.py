@@ -47,14 +47,15 @@ from symdl.tensor.special import (
     chi2sf, erfcinv, erfcx, erfinv, gamma, gammainc, gammaincc, gammal, gammaln, gammau, i0, i1, iv, j0, j1, jv, psi,
     tri_gamma,
 )  # fmt: skip
-from symdl.graph.types import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, TensorType
+from symdl.graph.types import TensorType
+from symdl.codegen.ir.dtypes import of_kinds
 
 TensorConstant, as_tensor = Constant, as_tensor_variable
 Tensor, tensor_copy, newaxis = TensorType, copy, None
 
-all_dtypes, integer_dtypes, discrete_dtypes = list(DTYPES), list(INTEGER_DTYPES), ["bool", *INTEGER_DTYPES]
-int_dtypes, uint_dtypes = ([dtype for dtype in INTEGER_DTYPES if dtype[0] == kind] for kind in "iu")
-float_dtypes, continuous_dtypes = list(FLOAT_DTYPES), list(FLOAT_DTYPES)
+all_dtypes, discrete_dtypes, integer_dtypes = list(of_kinds("biuf")), list(of_kinds("biu")), list(of_kinds("iu"))
+int_dtypes, uint_dtypes = list(of_kinds("i")), list(of_kinds("u"))
+float_dtypes, continuous_dtypes = list(of_kinds("f")), list(of_kinds("f"))
 complex_dtypes: list[str] = []
 
 if TYPE_CHECKING:  # the commonest of the names that are made or loaded at run time

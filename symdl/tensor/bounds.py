@@ -11,12 +11,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from symdl.codegen.ir.dtypes import DTYPES, INTEGERS, SIGNED
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 
 Bounds = tuple[int, int]
 
-_SIGNED = ("int8", "int16", "int32", "int64")
 _FOUND: WeakKeyDictionary[Variable, Bounds | None] = WeakKeyDictionary()
 
 
@@ -62,12 +62,13 @@ _ARITHMETIC: dict[str, Callable[..., Bounds]] = {
 
 
 def holds(dtype: str, bounds: Bounds) -> bool:
-    return np.iinfo(dtype).min <= bounds[0] and bounds[1] <= np.iinfo(dtype).max
+    low, high = DTYPES[dtype].limits
+    return low <= bounds[0] and bounds[1] <= high
 
 
 def _sources(x: Variable) -> Sequence[Variable]:
     """The inputs whose bounds give those of `x`."""
-    if x in _FOUND or x.dtype[0] not in "iu" or x.literals is not None:
+    if x in _FOUND or x.dtype not in INTEGERS or x.literals is not None:
         return ()
     match x.op:
         case P.Map(scalar) if scalar.name in _ARITHMETIC:
@@ -92,7 +93,7 @@ def _combined(rule: Callable[..., Bounds], operands: Sequence[Variable]) -> Boun
 
 
 def _inferred(x: Variable) -> Bounds | None:
-    if x.dtype[0] not in "iu":
+    if x.dtype not in INTEGERS:
         return (0, 1) if x.dtype == "bool" else None
     numbers = x.data if isinstance(x, Constant) else x.literals
     if numbers is not None:
@@ -103,7 +104,7 @@ def _inferred(x: Variable) -> Bounds | None:
 
 def wide_enough(dtype: str, operation: str, operands: Sequence[Variable]) -> str:
     """`dtype`, or a wider one if the operands have bounds by which the result may not fit in it."""
-    if dtype[0] not in "iu" or dtype.endswith("64") or operation not in _ARITHMETIC:
+    if dtype not in INTEGERS or DTYPES[dtype].itemsize == 8 or operation not in _ARITHMETIC:
         return dtype
     if all(isinstance(x, Constant) for x in operands):  # arrays keep their dtypes, as inputs do
         return dtype
@@ -113,4 +114,4 @@ def wide_enough(dtype: str, operation: str, operands: Sequence[Variable]) -> str
     bounds = _combined(_ARITHMETIC[operation], operands)
     if bounds is None or holds(dtype, bounds):
         return dtype
-    return next((wider for wider in _SIGNED if np.can_cast(dtype, wider) and holds(wider, bounds)), "int64")
+    return next((wider for wider in SIGNED if np.can_cast(dtype, wider) and holds(wider, bounds)), "int64")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import symdl
+from symdl.codegen.ir.dtypes import DTYPES, FLOATS, SIGNED
 from symdl.configuration import config
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable
@@ -24,7 +25,7 @@ def is_python_number(value: Any) -> bool:
 
 
 def is_float(x: Variable) -> bool:
-    return x.dtype[0] == "f"
+    return x.dtype in FLOATS
 
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Constant:
@@ -65,13 +66,9 @@ def upcast(*dtypes: str) -> str:
     return np.result_type(*dtypes).name
 
 
-def widest(dtype: str) -> str:
-    return {"f": "float64", "u": "uint64"}.get(dtype[0], "int64")
-
-
 def total_dtype(dtype: str) -> str:
     """That of a total of such numbers, in which a count does not wrap."""
-    return dtype if dtype[0] == "f" else widest(dtype)
+    return dtype if dtype in FLOATS else DTYPES[dtype].accumulator
 
 
 def _holds(dtype: str, literals: np.ndarray) -> bool:
@@ -81,7 +78,7 @@ def _holds(dtype: str, literals: np.ndarray) -> bool:
 def _narrowest(literals: np.ndarray) -> str:
     """The dtype that Theano gives such numbers."""
     if literals.dtype.kind != "f":
-        return next(dtype for dtype in ("int8", "int16", "int32", "int64", "uint64") if _holds(dtype, literals))
+        return next(dtype for dtype in (*SIGNED, "uint64") if _holds(dtype, literals))
     with np.errstate(over="ignore"):
         return "float32" if np.array_equal(literals.astype("float32"), literals, equal_nan=True) else config.floatX
 
@@ -93,9 +90,9 @@ def common_dtype(variables: Sequence[Variable]) -> str:
         return upcast(*([x.dtype for x in variables if is_float(x)] or [x.dtype for x in variables]))
     dtype = upcast(*strong)
     for x in variables:
-        if x.literals is None or dtype[0] == "f":
+        if x.literals is None or dtype in FLOATS:
             continue
-        if is_float(x) or np.dtype(dtype).itemsize < 4 or not _holds(dtype, x.literals):
+        if is_float(x) or DTYPES[dtype].itemsize < 4 or not _holds(dtype, x.literals):
             dtype = upcast(dtype, _narrowest(x.literals))
     return dtype
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.tensor.arranging import compress, repeat
-from symdl.tensor.conversion import as_tensor_variable, normalize_axis, total_dtype, widest
+from symdl.tensor.conversion import as_tensor_variable, normalize_axis, total_dtype
 from symdl.tensor.creation import arange, zeros
 from symdl.tensor.diagonals import fill_diagonal, fill_diagonal_offset
 from symdl.tensor.elementwise import abs_, eq, maximum, neq, switch
@@ -51,7 +52,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: 
     if weights is not None:
         weights = having_extents(_one_weight_each, with_axes(weights, "a weight of bincount", 1, 1), extents(x))
     dtype = "int64" if weights is None else total_dtype(weights.dtype)
-    bins = zeros([provided(_binnable, x >= 0, length)], widest(dtype))
+    bins = zeros([provided(_binnable, x >= 0, length)], DTYPES[dtype].accumulator)
     return cast(inc_subtensor(bins[x], 1 if weights is None else weights), dtype)
 
 

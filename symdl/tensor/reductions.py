@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from symdl.codegen.ir.dtypes import DTYPES, FLOATS
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Accumulate, LogSumExp, Norm, Reduce
@@ -17,7 +18,6 @@ from symdl.tensor.conversion import (
     normalize_axis,
     total_dtype,
     upcast,
-    widest,
 )
 from symdl.tensor.elementwise import abs_, eq, isclose, isnan, maximum, minimum, neq, sqr, sqrt, switch
 from symdl.tensor.layout import extent, flatten, positions, product, squeeze
@@ -34,7 +34,7 @@ def _reduce(combine: Any, x: Variable, axis: Axes, keepdims: bool, accumulator: 
 
 def _total(combine: str, x: Variable, axis: Axes, dtype: Any, keepdims: bool, acc_dtype: Any) -> Variable:
     dtype = dtype_name(dtype or total_dtype(x.dtype))
-    accumulator = dtype_name(acc_dtype or widest(x.dtype if is_float(x) or dtype == "bool" else dtype))
+    accumulator = dtype_name(acc_dtype or DTYPES[x.dtype if is_float(x) or dtype == "bool" else dtype].accumulator)
     if upcast(x.dtype, accumulator) != accumulator and acc_dtype:
         raise user_error(TypeError, f"acc_dtype={accumulator} cannot hold the {x.dtype} values of {x}")
     held = x if x.dtype == dtype and is_float(x) and combine == "add" else as_dtype(x, accumulator)
@@ -66,7 +66,7 @@ def mean(
 ) -> Variable:
     x = as_tensor_variable(input)
     dtype = dtype_name(dtype or (x.dtype if is_float(x) else "float64"))
-    total = sum(x, axis, dtype if dtype[0] == "f" else "float64", keepdims, acc_dtype)
+    total = sum(x, axis, dtype if dtype in FLOATS else "float64", keepdims, acc_dtype)
     return cast(total / cast(_count(x, axis), total.dtype), dtype)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.dtypes import DTYPES, FLOATS
 from symdl.codegen.ir.expr import Expr
 from symdl.configuration import config
 from symdl.errors import filter_traceback, is_in_pass, user_error
@@ -34,15 +35,15 @@ def numeric(dtype: str) -> str | None:
 
 
 def integral(dtype: str) -> str | None:
-    return None if dtype[0] == "f" else dtype
+    return None if dtype in FLOATS else dtype
 
 
 def floating(dtype: str) -> str:
-    return dtype if dtype[0] == "f" else "float32" if np.dtype(dtype).itemsize < 4 else "float64"
+    return dtype if dtype in FLOATS else "float32" if DTYPES[dtype].itemsize < 4 else "float64"
 
 
 def fractional(dtype: str) -> str:
-    return dtype if dtype[0] == "f" else config.floatX
+    return dtype if dtype in FLOATS else config.floatX
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class ScalarOp:
         return (signed < 0) | otherwise if if_negative else (signed >= 0) & otherwise
 
     def _literals(self, values: list[Variable], dtype: str) -> np.ndarray:
-        wide = "float64" if dtype[0] == "f" else dtype
+        wide = "float64" if dtype in FLOATS else dtype
         samples = [np.array([False, True])] * self.conditions + [np.asarray(x.literals, wide) for x in values]
         try:
             with np.errstate(all="ignore"):
@@ -200,4 +201,4 @@ def as_factors(*operands: Any) -> list[Variable]:
     """In the dtype in which a sum of their products is computed."""
     variables = [as_tensor_variable(x) for x in operands]
     dtype = common_dtype(variables)
-    return [as_dtype(x, total_dtype(dtype) if np.dtype(dtype).itemsize < 4 else dtype) for x in variables]
+    return [as_dtype(x, total_dtype(dtype) if DTYPES[dtype].itemsize < 4 else dtype) for x in variables]

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from symdl.codegen.ir.dtypes import INTEGERS
 from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.graph.types import INTEGER_DTYPES, TensorType, dtype_name
+from symdl.graph.types import TensorType, dtype_name
 from symdl.tensor.conversion import as_tensor_variable, constant_value, normalize_axis
 from symdl.tensor.creation import zeros_like
 from symdl.tensor.elementwise import abs_
@@ -73,7 +74,7 @@ def topk_and_argtopk(
     shape = [abs_(k) if n == axis else length for n, length in enumerate(extents(x))]
     type = TensorType("int64", [flag and n != axis for n, flag in enumerate(x.broadcastable)])
     places = computed_by("topk", partial(_top_places, axis, sorted), [x, k], type, shape)
-    return [take_along_axis(x, places, axis), cast(places, one_of(dtype_name(idx_dtype), INTEGER_DTYPES, "idx_dtype"))]
+    return [take_along_axis(x, places, axis), cast(places, one_of(dtype_name(idx_dtype), INTEGERS, "idx_dtype"))]
 
 
 def topk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Variable:

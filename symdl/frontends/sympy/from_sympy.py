@@ -81,7 +81,7 @@ class _Importer:
         if not entries:
             return T.zeros(tuple(map(int, matrix.shape)))
         dtype = np.result_type(
-            *[x.dtype for x in entries if x.literals is None and x.dtype[0] == "f"] or [config.floatX]
+            *[x.dtype for x in entries if x.literals is None and x.dtype in T.float_dtypes] or [config.floatX]
         ).name
         model = functools.reduce(T.fill, [x for x in entries if x.ndim] or entries[:1])
         stacked = T.stack(
@@ -96,7 +96,7 @@ class _Importer:
         if exponent.is_number and exponent.is_negative:
             return 1 / (self(base) if exponent == -1 else self._power(base, -exponent))
         x = self(base)  # a power of whole numbers would wrap around, or refuse a negative exponent
-        x = float(x) if isinstance(x, int | float) else T.cast(x, "float64") if x.dtype[0] != "f" else x
+        x = float(x) if isinstance(x, int | float) else T.cast(x, "float64") if x.dtype not in T.float_dtypes else x
         return T.sqrt(x) if exponent == sp.S.Half else T.pow(x, self(exponent))
 
     def _imported(self, expr: Any) -> Any:

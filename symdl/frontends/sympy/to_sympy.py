@@ -10,6 +10,7 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symdl import tensor as T
+from symdl.codegen.ir.dtypes import FLOATS
 from symdl.errors import filter_traceback, user_error
 from symdl.frontends.sympy.names import LOGICAL, SAME, SPELLED_OUT, is_matrix
 from symdl.graph import Constant, Variable, toposort
@@ -43,7 +44,8 @@ def _scalar_meaning(node: Variable) -> Callable[..., Any] | None:
     if name == "cast":
         if "bool" in (source, node.dtype) and source != node.dtype:
             return lambda x: sp.Piecewise((1, x), (0, True)) if source == "bool" else sp.Ne(x, 0)
-        return (lambda x: sp.sign(x) * sp.floor(abs(x))) if source[0] == "f" != node.dtype[0] else (lambda x: x)
+        truncates = source in FLOATS and node.dtype not in FLOATS
+        return lambda x: sp.sign(x) * sp.floor(abs(x)) if truncates else x
     return (LOGICAL | {"switch": SPELLED_OUT["switch"]} if source == "bool" else SAME | SPELLED_OUT).get(name)
 
 

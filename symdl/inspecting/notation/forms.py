@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from symdl.codegen.ir.dtypes import FLOATS, SIGNED
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.inspecting.notation import terms as B
@@ -171,7 +172,7 @@ class Forms(Maker):
         if name == "inv":
             return self.infix("true_div", self.literal("1"), bare[0])
         if name == "cast":
-            if isinstance(x := node.inputs[0], Constant) and x.name is None and x.data.size == 1 and x.dtype[0] == "i":
+            if isinstance(x := node.inputs[0], Constant) and x.name is None and x.data.size == 1 and x.dtype in SIGNED:
                 return self.constant(Constant(x.data.astype(node.dtype)))
             return self.call(node.dtype, *bare, weight=Weight.ARITHMETIC, operation=name)
         is_extent = not node.ndim and node.dtype == "int64"
@@ -260,7 +261,7 @@ class Forms(Maker):
         if name and model and model.variables[-1].dtype == node.dtype:
             return self.call(f"{name}_like", model, weight=Weight.VIEW)
         if name:
-            return self.call(name, shape, *[node.dtype] * (node.dtype[0] != "f"), weight=Weight.VIEW)
+            return self.call(name, shape, *[node.dtype] * (node.dtype not in FLOATS), weight=Weight.VIEW)
         return self.call("broadcast_to", fill, shape, weight=Weight.VIEW)
 
     def _joined(self, node: Variable, axis: int, parts: Sequence[Term]) -> Term:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symdl.codegen.ir.dtypes import DTYPES
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Iota, Reshape
@@ -44,10 +45,6 @@ def _tiles(x: Variable, counts: Sequence[Variable], sizes: Sequence[Variable]) -
     split = Reshape(x.broadcastable[:first] + (False, False) * len(sizes))
     view = split(covered, *extents(x)[:first], *(n for pair in zip(counts, sizes) for n in pair))
     return view, list(range(first + 1, view.ndim, 2))
-
-
-def _lowest(dtype: str) -> Any:
-    return -np.inf if dtype[0] == "f" else False if dtype == "bool" else np.iinfo(dtype).min
 
 
 def _newer_names(ws: Any, stride: Any, pad: Any, ds: Any, st: Any, padding: Any) -> list[Any]:
@@ -124,7 +121,7 @@ class Pool:
 
         overhangs = (maximum((count - 1) * s + k - n, 0) for count, s, k, n in zip(counts, steps, sizes, lengths))
         widths = list(zip(pads, pads if self.ignore_border else overhangs))
-        view = padded(x, widths, _lowest(x.dtype) if self.mode == "max" else 0)
+        view = padded(x, widths, DTYPES[x.dtype].limits[0] if self.mode == "max" else 0)
         is_padded = view is not x
         if steps is sizes:  # a reshape, whose gradient needs no scatter
             view, within = _tiles(view, counts, sizes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symdl.graph.types import DTYPES
+from symdl.codegen.ir.dtypes import DTYPES
 from tests.support.fuzzing import terms
 from tests.support.fuzzing.basic_graphs import ONE, Node, RandomGraph
 from tests.support.fuzzing.terms import Step, T
