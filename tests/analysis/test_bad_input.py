@@ -8,6 +8,7 @@ import pytest
 import symdl
 import symdl.tensor as T
 
+pytestmark = pytest.mark.simulated
 x, y, m, n, rows = T.dvector("x"), T.dvector("y"), T.dmatrix("m"), T.lscalar("n"), T.lvector("rows")
 GOOD = {"x": np.ones(3), "y": np.ones(3), "m": np.ones((3, 3)), "n": 3, "rows": np.array([1, 2, 1])}
 

@@ -1,8 +1,8 @@
 """What the generated code promises beyond its results: fusion, memory, variants, and odd product shapes."""
 
 import os
+import random
 import re
-import shutil
 import sys
 import tracemalloc
 
@@ -14,7 +14,9 @@ import symdl
 import symdl.tensor as T
 from symdl.codegen.cpu.target import supported_instruction_sets
 from symdl.codegen.cpu.toolchain import Compiler
+from tests.support.back_end_checks import check_products
 from tests.support.fuzzing.comparison import check_random_graph
+from tests.support.needs import needs
 
 rng = np.random.default_rng(0)
 
@@ -157,12 +159,7 @@ def test_source_needs_no_call():
 @pytest.mark.parametrize(("m", "k", "n"), [(4, 1, 4), (67, 45, 131), (301, 5, 17), (7, 9001, 70), (130, 2100, 129)])
 def test_products_in_every_orientation(m, k, n, simd, configure):
     configure(simd=simd, threads=3)
-    a, at, b, bt = T.fmatrices(4)
-    products = [T.dot(a, b), T.dot(at.T, b) + 0, T.dot(a, bt.T), T.dot(at.T, bt.T), T.dot(bt, at).T]
-    f = symdl.function([a, at, b, bt], products)
-    for rows, depth in [(m, k), (m + 3, k + 2)]:  # the second runs a routine with symbolic extents
-        left, right = (rng.integers(-4, 5, shape).astype("float32") for shape in [(rows, depth), (depth, n)])
-        assert_array_equal(f(left, left.T, right, right.T), [left @ right] * 5)
+    check_products(m, k, n)
 
 
 def test_a_threaded_sum_gives_the_same_bits_every_time(configure):
@@ -183,11 +180,10 @@ def test_threads_work_again_in_a_forked_child():
     assert os.waitpid(child, 0)[1] == 0
 
 
-@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
+@pytest.mark.slow
+@needs("clang")
 @pytest.mark.parametrize("simd", supported_instruction_sets())
 def test_clang_compiles_the_same_code(simd, configure):
-    import random
-
     configure(cc="clang", simd=simd)
     for seed in range(15):
         check_random_graph(random.Random(seed))

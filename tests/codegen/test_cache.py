@@ -83,7 +83,7 @@ def test_truncated_entries_are_rebuilt(folder, pattern):
 
 def test_other_processors_compilers_and_versions_share_a_folder(folder, tmp_path):
     shutil.copytree(ROOT / "symdl", tmp_path / "symdl")
-    with open(tmp_path / "symdl/graph.py", "a") as file:
+    with open(tmp_path / "symdl/errors.py", "a") as file:
         file.write("# another version\n")
     others = [start(folder, f"simd={supported_instruction_sets()[-1]},threads=3"), start(folder, "cc=cc -O1")]
     assert [process.communicate()[0] for process in [*others, start(folder, packages=tmp_path)]] == [COMPILED] * 3

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from tests.support.cudasim.build import environment, what_is_missing
+from tests.support.cudasim.build import environment
+from tests.support.needs import needs_simulator
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(what_is_missing() is not None, reason=str(what_is_missing()))]
+pytestmark = [pytest.mark.slow, needs_simulator]
 
 TRAINING = """\
 import ctypes, numpy as np, symdl, symdl.tensor as T

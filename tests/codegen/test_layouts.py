@@ -13,6 +13,7 @@ from symdl.codegen.cpu.target import supported_instruction_sets
 from symdl.codegen.ir.program import LoopStep
 from symdl.lowering import generate
 from symdl.tensor.signal.pool import pool_2d
+from tests.support.formulas import added_at, assert_all_close, computed, variables_like
 
 rng = np.random.default_rng(0)
 SETS = supported_instruction_sets()
@@ -25,17 +26,6 @@ def whole(*shape, dtype="float32"):
 @pytest.fixture(params=[(SETS[0], 2), (SETS[len(SETS) // 2], 3), (SETS[-1], 64)], ids=str)
 def machine(request, configure):
     configure(simd=request.param[0], threads=request.param[1])
-
-
-def variables(values):
-    return [T.TensorType(value.dtype, [False] * value.ndim)() for value in values]
-
-
-def added_at(x, rows, y):
-    if isinstance(x, np.ndarray):
-        np.add.at(x := x.copy(), rows, y)
-        return x
-    return T.inc_subtensor(x[rows], y)
 
 
 # name: (formula, arguments, what the C must contain)
@@ -62,7 +52,7 @@ KERNELS = {
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernel(name, machine):
     formula, values, expected = KERNELS[name]
-    inputs = variables(values)
+    inputs = variables_like(values)
     f = symdl.function(inputs, formula(*inputs))
     assert_array_equal(f(*values), formula(*values))
     assert expected in f.source().partition("} Host;")[2] or symdl.config.device != "cpu"
@@ -79,7 +69,7 @@ def network(x, first, second, dense, overlaps):
 @pytest.mark.parametrize("overlaps", [False, True])
 def test_a_convolutional_network_at_changing_batch_sizes(batches, overlaps, machine):
     weights = [rng.normal(size=shape) / 4 for shape in [(16, 3, 3, 3), (5, 16, 3, 3), (40, 7)]]
-    inputs = [T.dtensor4(), *variables(weights)]
+    inputs = [T.dtensor4(), *variables_like(weights)]
     cost = network(*inputs, overlaps)
     compiled, interpreted = (
         symdl.function(inputs, [cost, *T.grad(cost, inputs)], mode=mode) for mode in ("FAST_RUN", "FAST_COMPILE")
@@ -92,7 +82,7 @@ def test_a_convolutional_network_at_changing_batch_sizes(batches, overlaps, mach
 
 def test_a_recurrence_whose_threads_keep_their_rows(machine):
     values = [rng.normal(size=(6, 19, 130)), rng.normal(size=(130, 130)) / 12]
-    x, u = inputs = variables(values)
+    x, u = inputs = variables_like(values)
     cost = symdl.scan(lambda row, h: T.tanh(row + h @ u), x, T.zeros_like(x[0]))[0].sum()
     compiled, interpreted = (
         symdl.function(inputs, T.grad(cost, inputs), mode=mode) for mode in ("FAST_RUN", "FAST_COMPILE")
@@ -104,7 +94,7 @@ def test_a_recurrence_whose_threads_keep_their_rows(machine):
 
 def test_a_product_whose_operand_repeats_along_the_depth():
     a, b = whole(1, 100), np.broadcast_to(whole(1, 33), (100, 33))
-    inputs = variables([a, b])
+    inputs = variables_like([a, b])
     for left, right in [(a, b), (np.broadcast_to(whole(1, 100), (33, 100)), b)]:
         assert_array_equal(symdl.function(inputs, T.dot(*inputs))(left, right), left @ right)
 
@@ -113,7 +103,7 @@ def test_only_the_part_that_is_read_is_turned(monkeypatch):
     flows, narrow = [], generate.narrow
     monkeypatch.setattr(generate, "narrow", lambda flow: flows.append(narrow(flow)) or flows[-1])
     values = [whole(16, 3, 5, 900), whole(3, 3, 1, 1), whole(8, 20), whole(9000, 20), np.array(7)]
-    x, w, h, table, i = inputs = variables(values)
+    x, w, h, table, i = inputs = variables_like(values)
     outputs = [
         T.nnet.conv2d(x[..., i : i + 6], w),
         symdl.scan(lambda y: T.tanh(T.nnet.conv2d(y, w) / 9), outputs_info=x[..., :6], n_steps=50)[0].sum(0),
@@ -145,7 +135,7 @@ def test_only_the_part_that_is_read_is_turned(monkeypatch):
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux's count of resident pages")
 def test_threads_get_no_copies_of_a_result_that_has_grown(formula, calls, configure):
     configure(threads=64)
-    inputs, pages = variables(calls[0]), []
+    inputs, pages = variables_like(calls[0]), []
     f = symdl.function(inputs, formula(*inputs))
     for values in calls:
         assert_array_equal(f(*values), formula(*values))
@@ -165,3 +155,29 @@ def test_an_update_in_place_that_lies_crosswise_to_its_kernel_is_stored():
         return w.get_value(), v.get_value()
 
     np.testing.assert_allclose(trained("FAST_RUN"), trained("FAST_COMPILE"), atol=1e-9)
+
+
+def test_repeated_indices_all_count(mode):
+    x, index = np.arange(19 * 19, dtype="float32").reshape(19, 19), np.arange(37) % 5 - 2
+    counts = np.bincount(index % 19, minlength=19)
+
+    def added(x, i):
+        sparse_step = x - 2 * T.inc_subtensor(T.zeros_like(x)[i], x[i])
+        return [T.inc_subtensor(x[:, i], x[:, i]), T.inc_subtensor(x[i[:, None], i], 1), sparse_step]
+
+    assert_all_close(
+        computed(added, x, index), [x + x * counts, x + np.outer(counts, counts), x - 2 * x * counts[:, None]]
+    )
+
+
+def test_products_take_any_strides():
+    a, b = T.fmatrices("ab")
+    f, base = (
+        symdl.function([a, b], [a.dot(b), a[0].dot(b[:, ::-2])]),
+        np.arange(1600, dtype="float32").reshape(40, 40) % 7,
+    )
+    overlapping = np.lib.stride_tricks.sliding_window_view(base[0], 17)[:17]
+    views = [base[33::-2, 1:35:2].T, np.broadcast_to(base[:17, :1], (17, 17)), overlapping]
+    for left in views:
+        for right in views:
+            assert_all_close(f(left, right), [left.copy() @ right.copy(), left[0].copy() @ right[:, ::-2].copy()])

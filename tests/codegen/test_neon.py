@@ -1,7 +1,6 @@
 """The code for ARM's NEON, cross-compiled and emulated, held to the checks that this machine's own code passes."""
 
 import random
-import shutil
 from importlib import import_module
 
 import numpy as np
@@ -11,16 +10,13 @@ from width_jobs import WIDTH_JOBS
 
 import symdl
 import symdl.tensor as T
-from tests.codegen import test_back_end, test_vector_math
-from tests.project.test_benchmarks import check_against_interpreter
 from tests.support.arm.emulation import CROSS_COMPILER, EMULATOR, EmulatedFunction
+from tests.support.back_end_checks import check_against_interpreter, check_products, check_special_values
 from tests.support.fuzzing.comparison import check_random_graph
+from tests.support.needs import needs
+from tools.ulp_sweep import too_large, worst_errors
 
-needs_emulator = pytest.mark.skipif(
-    not (shutil.which(CROSS_COMPILER) and shutil.which(EMULATOR)),
-    reason=f"needs {CROSS_COMPILER} and {EMULATOR}, which .ci/run installs",
-)
-pytestmark = [pytest.mark.slow, needs_emulator]
+pytestmark = [pytest.mark.slow, needs(CROSS_COMPILER), needs(EMULATOR)]
 
 SMALL_JOBS = {
     "cnn": {"batch": 5, "side": 13, "channels": (3, 9, 17), "widths": (19, 7)},
@@ -57,14 +53,14 @@ def test_random_graphs(seed):
 
 
 @pytest.mark.parametrize("extents", [(67, 45, 131), (7, 2101, 18)])
-def test_products(extents, configure):
-    test_back_end.test_products_in_every_orientation(*extents, "neon", configure)
+def test_products(extents):
+    check_products(*extents)
 
 
-@test_vector_math.both_floats
-@pytest.mark.parametrize("check", ["within_four_ulp", "special_values_match_numpy"])
-def test_vector_math_functions(check, dtype, configure):
-    getattr(test_vector_math, f"test_{check}")("neon", dtype, configure)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_vector_math_functions(dtype):
+    assert not too_large(dtype, worst_errors(dtype, ["neon"], count=20_000, judged=60))
+    check_special_values(dtype)
 
 
 @pytest.mark.parametrize("name", SMALL_JOBS)

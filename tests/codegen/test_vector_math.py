@@ -8,6 +8,7 @@ import symdl
 import symdl.tensor as T
 from symdl.codegen.cpu import coefficients
 from symdl.codegen.cpu.target import supported_instruction_sets
+from tests.support.back_end_checks import check_special_values
 from tools.fit_polynomials import source
 from tools.ulp_sweep import UNARY, error, spread, suspects, too_large, worst_errors
 
@@ -38,25 +39,7 @@ def test_the_measure_sees_each_kind_of_error():
 @both_floats
 def test_special_values_match_numpy(simd, dtype, configure):
     configure(simd=simd)
-    limits = np.finfo(dtype)
-    sizes = [0, limits.smallest_subnormal, limits.tiny, 0.5, 1, 2, 3, 1e20, limits.max, np.inf, np.nan]
-    values = np.array(sizes + [-size for size in sizes], dtype)
-    x, y = T.col(dtype=dtype), T.vector(dtype=dtype)
-    unary = [ours for ours, *_ in UNARY.values()] + [T.sqrt, T.floor, T.round, T.sgn, abs, T.isinf, T.isnan]
-    outputs = [function(y) for function in unary] + [
-        T.arctan2(x, y),
-        x**y,
-        x // y,
-        x % y,
-        T.max(x + y, axis=1),
-        T.argmin(x * y, axis=0),
-    ]
-    compiled, interpreted = (
-        symdl.function([x, y], outputs, mode=mode)(values[:, None], values) for mode in ("FAST_RUN", "FAST_COMPILE")
-    )
-    for got, wanted in zip(compiled, interpreted):
-        np.testing.assert_allclose(got * 1.0, wanted * 1.0, rtol=4 * limits.eps, atol=float(limits.smallest_subnormal))
-        np.testing.assert_array_equal(np.signbit(got[wanted == 0]), np.signbit(wanted[wanted == 0]))
+    check_special_values(dtype)
 
 
 @both_floats

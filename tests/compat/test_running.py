@@ -1,13 +1,12 @@
 """`symdl run` and `install`, each in a process of its own, since they change it for good."""
 
-import os
 import subprocess
 import sys
 import textwrap
 
 import pytest
 
-from tests.support.paths import ROOT
+from tests.support.paths import DATA
 
 
 @pytest.fixture
@@ -16,8 +15,7 @@ def python(tmp_path):
         (tmp_path / "app").mkdir(exist_ok=True)
         for name, text in files.items():
             (tmp_path / "app" / f"{name}.py").write_text(textwrap.dedent(text))
-        environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-        return subprocess.run([sys.executable, *words], cwd=tmp_path, env=environment, capture_output=True, text=True)
+        return subprocess.run([sys.executable, *words], cwd=tmp_path, capture_output=True, text=True)
 
     return run
 
@@ -68,7 +66,7 @@ def test_shared_variables_that_theano_pickled_load(python):
         for v in (w, count, strict, pickle.loads(pickle.dumps(w))):
             print(v.name, v.dtype, v.broadcastable, v.get_value().tolist())
     """
-    done = python("-m", "symdl", "run", "app/main.py", ROOT / "tests/data/theano_shared.pkl", main=main)
+    done = python("-m", "symdl", "run", "app/main.py", DATA / "theano_shared.pkl", main=main)
     w, count = "W float32 (True, False) [[0.0, 1.0, 2.0, 3.0, 4.0, 5.0]]", "count int64 () 4"
     assert done.stdout.splitlines() == [w, count, "None float64 (False,) [0.5, 1.5]", w], done.stderr
 

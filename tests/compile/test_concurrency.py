@@ -1,4 +1,4 @@
-"""Threads, processes, signals and exhaustion: no hang, no crash, and no mix of old and new state."""
+"""Threads and forks: no hang, no crash, and no mix of old and new state."""
 
 import copy
 import gc
@@ -6,7 +6,6 @@ import io
 import multiprocessing
 import os
 import pickle
-import signal
 import sys
 import threading
 import time
@@ -17,23 +16,12 @@ import pytest
 
 import symdl
 import symdl.tensor as T
-from symdl.codegen.cpu.toolchain import Compiler
 from symdl.garbage import without_collections
 from symdl.graph.shared_variables import HOLDERS
+from tests.support.counters import agreed, counters
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 x = T.dvector("x")
-
-
-def counters(length=100_000):
-    """Shared variables that are equal after any number of whole calls. They are long enough for the thread team."""
-    a, b, count = symdl.shared(np.zeros(length)), symdl.shared(np.zeros(length)), symdl.shared(0.0)
-    return [(a, b[::-1] + 1), (b, a + 1), (count, count + 1)]
-
-
-def agreed(updates):
-    (value,) = np.unique(np.concatenate([np.ravel(x.get_value()) for x, _ in updates]))
-    return value
 
 
 @pytest.mark.parametrize("length", [3, 100_000])
@@ -112,126 +100,6 @@ def test_a_callback_reads_a_shared_variable_that_a_waiting_thread_also_wants(riv
     if rival == "fork":
         (child := multiprocessing.get_context("fork").Process(target=int)).start(), child.join()
     assert (compete(), thread.join(), totals) == (2, None, [2])
-
-
-def interrupt_after(seconds):
-    threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
-
-
-def test_ctrl_c_ends_a_long_loop(mode):
-    steps, updates = T.lscalar(), counters()
-    last = symdl.scan(T.cos, outputs_info=x, n_steps=steps)[0][-1]
-    f = symdl.function([x, steps], last, updates=updates)
-    f([1], 1)
-    with pytest.raises(KeyboardInterrupt):
-        interrupt_after(0.05), f([1], 10**12)
-    assert (agreed(updates), f([0], 1), agreed(updates), HOLDERS) == (1, 1, 2, [])
-
-
-def test_ctrl_c_during_a_compile(tmp_path, monkeypatch):
-    f, run = symdl.function([x], x * 7 + os.getpid(), updates=(updates := counters()), device="cpu"), Compiler._run
-    os.mkfifo(slow := tmp_path / "slow.h")  # which the compiler waits to read
-
-    def stuck(self, folder, *arguments):
-        interrupt_after(0.2), run(self, folder, "-include", str(slow), *arguments)
-
-    monkeypatch.setattr(Compiler, "_run", stuck)
-    with pytest.raises(KeyboardInterrupt):
-        f([0])
-    monkeypatch.undo()
-    os.close(os.open(slow, os.O_RDWR))
-    assert (agreed(updates), f([0]), agreed(updates)) == (0, os.getpid(), 1)
-
-
-def test_ctrl_c_at_any_line_of_a_call_leaves_the_old_state_or_the_new(mode):
-    f = symdl.function([x], x + 1, updates=(updates := counters(3)))
-    f([1])
-
-    def interrupting(frame, event, argument):
-        nonlocal lines
-        if frame.f_code.co_name in ("_run", "set_together", "_kept"):
-            if (lines := lines - 1) == 0:
-                raise KeyboardInterrupt
-            return interrupting
-
-    for first in range(1, 40):
-        lines = first
-        sys.settrace(interrupting)
-        try:
-            f([1])
-        except KeyboardInterrupt:
-            pass
-        finally:
-            sys.settrace(None)
-        assert agreed(updates) >= 1
-    HOLDERS.clear()
-
-
-@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt, SystemExit])
-def test_an_exception_in_a_callback(error, mode):
-    @symdl.as_op(T.dscalar, T.dscalar)
-    def fussy(value):
-        if value < 0:
-            raise error
-        return value
-
-    f = symdl.function([x], symdl.map(fussy, x)[0], updates=(updates := counters()))
-    with pytest.raises(error):
-        f([1, 2, -1])
-    assert (agreed(updates), f([1]), agreed(updates)) == (0, 1, 1)
-
-
-@pytest.mark.parametrize("side", [2**20 + 1, 2**21, 2**32, 2**62])
-def test_an_allocation_too_big_to_make(side, mode):
-    n, updates = T.lscalar(), counters()
-    square = T.outer(*[T.ones([n])] * 2) if side < 2**30 else T.ones([n, n])
-    f = symdl.function([n], [square + 1, square.cumsum(axis=0)[-1]], updates=updates)
-    with pytest.raises(MemoryError):
-        f(side)
-    assert (agreed(updates), f(2)[1].tolist(), agreed(updates)) == (0, [2, 2], 1)
-
-
-def held():
-    """Resident bytes, open files and mappings."""
-    gc.collect()
-    with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
-        return np.array(
-            [int(sizes.read().split()[1]) * os.sysconf("SC_PAGESIZE"), len(os.listdir("/proc/self/fd")), len([*maps])]
-        )
-
-
-def test_a_million_calls_leave_memory_flat():
-    w, n = symdl.shared(np.zeros(3)), T.lscalar()
-    f, value = symdl.function([x, n], [x[n], x * 2], updates={w: w + x}), np.ones(3)
-    g = symdl.function([x], T.sort(x))
-
-    def calls(count):
-        for _ in range(count):
-            f(value, 1)
-        for _ in range(count // 200):
-            g(value), f([1, 1, 1], np.int32(0))
-        for _ in range(count // 5000):
-            with pytest.raises(IndexError):
-                f(value, 3)
-
-    calls(50_000)
-    before = held()
-    calls(1_000_000)
-    assert (held() - before <= [2_000_000, 0, 2]).all()
-
-
-def test_functions_that_are_compiled_and_dropped_leave_memory_and_files_flat():
-    """benchmarks/endurance.py does the same with 5,000 different functions."""
-
-    def functions(count):
-        for n in range(count):
-            w = symdl.shared(np.ones(20_000))
-            assert symdl.function([x], x[0] * (n % 10) + w.sum(), updates={w: w * 2})([1]) == n % 10 + 20_000
-
-    functions(100)
-    before = held()
-    functions(500)
-    assert (held() - before <= [5_000_000, 0, 10]).all()
 
 
 @pytest.mark.parametrize("length", [3, 100_000])

@@ -1,7 +1,6 @@
 """Exported functions are built into programs that have no Python, and must give the same numbers."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -13,46 +12,10 @@ import symdl.tensor as T
 from symdl import nn
 from symdl.codegen.cpu.target import supported_instruction_sets
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
+from tests.support.c_programs import call_in_c, rerun, run_in_c
 from tests.support.models import convolutional, embedding, recurrent
+from tests.support.needs import needs
 from tests.support.paths import ROOT
-
-C_TYPES = {"float32": "float", "float64": "double", "int64": "int64_t", "int32": "int32_t", "bool": "uint8_t"}
-
-
-def call_in_c(f, arguments, name="model"):
-    """Statements that call the function, and print a line for each output: its shape, a bar and its elements."""
-    words = []
-    for x, given in zip(f.computation.inputs, arguments):
-        value = np.asarray(given, x.dtype)
-        numbers = [float(n).hex() if value.dtype.kind == "f" else str(int(n)) for n in value.flat] or ["0"]
-        array = f"(const {C_TYPES[x.dtype]}[]){{{','.join(numbers)}}}, (const int64_t[]){{{str(value.shape)[1:-1]}}}"
-        words.append(array if x.ndim else numbers[0])
-    lines = [f"if ((status = {name}_call({', '.join(['state', *words])}, &out))) puts({name}_error(status)); else {{"]
-    for n, y in enumerate(f.computation.outputs):
-        lines += [f'printf("%d ", (int)out.shape{n}[{axis}]);' for axis in range(y.ndim)]
-        count = " * ".join(["1", *(f"out.shape{n}[{axis}]" for axis in range(y.ndim))])
-        element = f"out.output{n}" + "[i]" * bool(y.ndim)
-        lines.append(f'printf("|"); for (int i = 0; i < {count}; i++) printf(" %a", (double){element}); puts("");')
-    return "\n".join([*lines, "}"])
-
-
-def run_in_c(folder, body, name="model", compiler=("cc", "-O2", "-Wall", "-Werror")):
-    (folder / "main.c").write_text(
-        f'#include <stdio.h>\n#include "{name}.h"\nint main(void) {{\n{name}_state *state; {name}_results out;\n'
-        f'int status = {name}_open(&state, "{name}.weights");\nif (status) return puts({name}_error(status)), 0;\n'
-        f"{body}\n{name}_close(state);\n}}\n"
-    )
-    subprocess.run([*compiler, "main.c", f"{name}.c", "-o", "main", "-lm"], cwd=folder, check=True)
-    return rerun(folder)
-
-
-def rerun(folder):
-    lines = subprocess.run([folder / "main"], cwd=folder, env={}, capture_output=True, text=True, check=True).stdout
-    return [as_array(*line.split("|")) if "|" in line else line for line in lines.splitlines()]
-
-
-def as_array(shape, elements):
-    return np.reshape(list(map(float.fromhex, elements.split())), list(map(int, shape.split())))
 
 
 @pytest.mark.parametrize("model", [recurrent, embedding, convolutional])
@@ -68,15 +31,13 @@ def test_training_goes_on_in_c_at_the_known_shapes_and_at_others(model, tmp_path
     assert "python" not in subprocess.run(["ldd", tmp_path / "main"], capture_output=True, text=True).stdout
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("compiler", [pytest.param(name, marks=needs(name)) for name in ("gcc", "clang")])
 def test_the_same_vectors_and_threads_give_the_same_bits(compiler, tmp_path, configure):
-    if not shutil.which(compiler):
-        pytest.skip(f"there is no {compiler}")
     configure(threads=2, device="cpu")
     w, x = symdl.shared(np.random.default_rng(0).normal(size=(300, 300)).astype("float32")), T.fmatrix()
     f, value = symdl.function([x], T.nnet.softmax(T.tanh(x @ w) @ w).max(axis=1)), np.eye(64, 300, dtype="float32")
     f.export(tmp_path, value, simd=supported_instruction_sets()[0], threads=2)
-    flags = [compiler, "-O2", *["-fopenmp"] * (compiler == "gcc")]
+    flags = ["gcc", "-O2", "-fopenmp"] if compiler == "gcc" else ["clang", "-O2"]
     np.testing.assert_array_equal(run_in_c(tmp_path, call_in_c(f, [value]), compiler=flags)[0], f(value))
 
 
@@ -123,7 +84,7 @@ def test_what_is_refused(tmp_path):
     assert not (tmp_path / "none").exists()
 
 
-@pytest.mark.skipif(not shutil.which("clang"), reason="there is no clang")
+@needs("clang")
 def test_clang_has_no_warning_about_a_comparison_of_a_value_with_itself(tmp_path):
     x, y = T.dtensor3(), T.lmatrix()
     symdl.function([x, y], nn.losses.ctc(x, y)).export(tmp_path)

@@ -11,7 +11,7 @@ import symdl
 import symdl.tensor as T
 from symdl import In, Out, function, shared
 
-pytestmark = pytest.mark.usefixtures("mode")
+pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("mode")]
 
 
 def test_results_have_the_form_of_the_outputs():
@@ -317,3 +317,19 @@ def test_a_view_of_a_borrowed_array_is_read_before_the_update():
     wanted = memory[9000:] + memory[::4][::-1]
     symdl.function([x], updates={w: w + x[::-1]})(memory[::4])
     assert_array_equal(w.get_value(), wanted)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda a, b: (b.T, a), lambda a, b: (a + a.T, b[::-1] + a), lambda a, b: (a - a[0], b + a.dot(b) / 64)],
+    ids=["swapped", "mirrored", "reread"],
+)
+def test_updates_and_results_are_untouched_by_what_is_written_later(mode, step):
+    values = list(np.random.default_rng(0).integers(-9, 9, (2, 21, 21)).astype(float))
+    a, b = map(symdl.shared, values)
+    f = symdl.function([], [a, b[::-1]], updates=list(zip((a, b), step(a, b))))
+    results, wanted = [f() for _ in range(3)], []
+    for _ in range(3):
+        wanted.append([values[0], values[1][::-1]])
+        values = step(*values)
+    assert_array_equal(results, wanted)

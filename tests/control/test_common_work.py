@@ -19,6 +19,7 @@ def skipping(h, kept, weights):
     return T.sqr(h).sum()
 
 
+@pytest.mark.simulated
 def test_blocks_that_may_be_skipped_have_the_gradients_of_the_network_without_them(mode):
     x, kept, weights = T.dmatrix(), T.bvector(), [symdl.shared(w) for w in WEIGHTS[:4]]
     f, value = symdl.function([x, kept], T.grad(skipping(x, kept, weights), weights)), WEIGHTS[7, :2]

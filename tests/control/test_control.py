@@ -18,7 +18,7 @@ from symdl.ifelse import ifelse
 from symdl.tensor.callbacks import callback
 from symdl.tensor.correlation import correlate, windows
 
-pytestmark = pytest.mark.usefixtures("mode")
+pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("mode")]
 rng = np.random.default_rng(0)
 x, m, n = T.dvector("x"), T.dmatrix("m"), T.lscalar("n")
 FIVE = np.arange(5.0)

@@ -116,6 +116,7 @@ def test_so_they_do_in_a_routine_that_was_made_for_a_few_steps():
     assert nests and all(stage.points.op == "const" for nest in nests for stage in nest.stages)
 
 
+@pytest.mark.simulated
 def test_writes_in_place_give_numpys_values():
     x, s = T.dmatrix(), np.random.default_rng(2).normal(size=(40, WIDTH))
     got, s = written(x, around_a_branch).eval({x: s}), s / 2
@@ -138,6 +139,7 @@ def test_slices_whose_length_varies_are_undone_too(place, mode):
     verify_grad(lambda x: written(x, step), [rng.normal(size=(9, WIDTH))], rng=rng, n_tests=1)
 
 
+@pytest.mark.simulated
 def test_a_row_that_only_the_other_branch_would_read_need_not_exist():
     x, n = T.dvector(), T.lscalar()
 
@@ -172,6 +174,7 @@ def test_only_the_last_rows_are_kept_if_no_others_are_read(key, stops):
     assert memory(program_of([y[key] for y in stacks], x, 10**7)) < 10_000
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize("rows", [3, 4, 9])
 def test_a_truncated_gradient_keeps_the_steps_that_it_goes_through(rows):
     x, w = T.dmatrix(), symdl.shared(0.5)

@@ -10,9 +10,9 @@ import symdl.tensor as T
 from symdl import distributed
 from symdl.codegen.cpu.target import available_threads
 from symdl.distributed.launch import find_launch
-from tests.codegen.test_without_gpu import needs_simulator
 from tests.support import ranks
 from tests.support.cudasim.build import environment
+from tests.support.needs import needs_simulator
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")  # from the wheel of MPICH
 
@@ -20,14 +20,7 @@ MPIEXEC = Path(sys.executable).with_name("mpiexec")  # from the wheel of MPICH
 def run(count, *words, variables=os.environ, options=()):
     launcher = [MPIEXEC, *options, "-n", str(count)] if count else []
     command = [*launcher, sys.executable, ranks.__file__, *words]
-    return subprocess.run(
-        command,
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=240,
-    )
+    return subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240)
 
 
 def succeeds(*arguments, **options):

@@ -1,4 +1,3 @@
-import os
 import re
 import runpy
 import subprocess
@@ -10,9 +9,10 @@ import pytest
 from scipy.cluster.vq import kmeans2
 from scipy.stats import multivariate_normal
 
-from symdl import config
 from tests.support.example_programs import example, is_png
 from tests.support.paths import ROOT
+
+pytestmark = pytest.mark.simulated
 
 
 @pytest.fixture(params=["float64", "float32"])
@@ -76,6 +76,7 @@ def test_em_recovers_the_mixture():
     assert is_png("gaussian_mixture.png")
 
 
+@pytest.mark.cpu_only  # minutes on the simulated GPU
 @pytest.mark.parametrize("name", ["logistic_regression.py", "mlp.py"])
 def test_classifier_generalises(run, name):
     assert run(name)["test accuracy"] > 0.96
@@ -90,7 +91,7 @@ TINY = {
 }
 
 
-@pytest.mark.skipif(config.device == "cpu", reason="compares another device with the CPU")
+@pytest.mark.gpu_only
 @pytest.mark.parametrize("name", TINY)
 def test_device_agrees_with_the_cpu(name, configure, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -114,7 +115,6 @@ def test_code_in_the_docs_runs_and_prints_what_it_shows(page, capfd, tmp_path, m
     monkeypatch.chdir(tmp_path)
     (script := tmp_path / "page.py").write_text("".join(f"{code}print(end='\\f')\n" for code, _ in samples))
     if page.name in ("architecture.md", "theano.md"):  # these add an operation and patch imports, for good
-        monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         subprocess.run([sys.executable, script], check=True)
     else:
         runpy.run_path(str(script))

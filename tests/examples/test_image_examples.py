@@ -11,12 +11,9 @@ import numpy as np
 import pytest
 from scipy.signal import convolve2d
 
-from symdl import config
 from tests.support.example_programs import EXAMPLES, is_png
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-
-on_the_cpu = pytest.mark.skipif(config.device != "cpu", reason="other devices are compared with the CPU")
 
 
 @pytest.fixture
@@ -99,7 +96,7 @@ def test_filters_match_scipy(example, configure, floatX):
 
 
 @pytest.mark.slow
-@on_the_cpu
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(("name", "options"), [("digit_classifier", {}), ("lenet", {}), ("lenet", {"rbf": True})])
 def test_classifier_beats_the_nearest_mean(example, name, options):
     accuracy, _ = example(name).main(count=2880, **options)
@@ -108,7 +105,7 @@ def test_classifier_beats_the_nearest_mean(example, name, options):
 
 
 @pytest.mark.slow
-@on_the_cpu
+@pytest.mark.cpu_only
 @pytest.mark.skipif(not FASHION.is_dir(), reason="needs Debian's dataset-fashion-mnist")
 @pytest.mark.parametrize(("name", "least"), [("digit_classifier", 0.88), ("lenet", 0.89)])
 def test_accuracy_on_fashion_mnist(example, name, least):
@@ -116,7 +113,7 @@ def test_accuracy_on_fashion_mnist(example, name, least):
 
 
 @pytest.mark.slow
-@on_the_cpu
+@pytest.mark.cpu_only
 def test_residual_network_beats_the_nearest_mean(example):
     history = example("residual_network").main(count=2880, blocks=1, kinds=["residual"])["residual"]
     assert history["val_accuracy"][-1] > accuracy_of_nearest_mean(example, 2880) + 0.1
@@ -124,7 +121,7 @@ def test_residual_network_beats_the_nearest_mean(example):
 
 
 @pytest.mark.slow
-@on_the_cpu
+@pytest.mark.cpu_only
 def test_autoencoder_beats_pca(example):
     errors = example("autoencoder").main(count=2880, code_size=4, hidden=128, epochs=30)
     assert errors["autoencoder"] < 0.95 * errors["PCA"]
@@ -132,7 +129,7 @@ def test_autoencoder_beats_pca(example):
 
 
 @pytest.mark.slow
-@on_the_cpu
+@pytest.mark.cpu_only
 def test_rbm_mends_images(example):
     wrong, _ = example("rbm").main(count=1920, hidden=128)
     blank = example("digits").load(count=1920)[1][0].round().mean()
@@ -158,7 +155,7 @@ def write_digits(example, folder, count):
 
 
 @pytest.mark.slow
-@on_the_cpu
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("library", ["keras", "lasagne"])
 def test_old_library_beats_the_nearest_mean(example, tmp_path, library):
     write_digits(example, tmp_path, 2000)
@@ -181,7 +178,7 @@ TINY = {
 }
 
 
-@pytest.mark.skipif(config.device == "cpu", reason="compares another device with the CPU")
+@pytest.mark.gpu_only
 class TestDeviceAgreesWithTheCpu:
     @pytest.mark.parametrize("name", TINY)
     def test_example(self, example, configure, monkeypatch, name):

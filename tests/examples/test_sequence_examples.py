@@ -6,14 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-import symdl
 from tests.support.example_programs import EXAMPLES, example, is_png
 
 RHYME = "the cat sat on the mat, and the rat ran to the hat. "
 CORNER = "..E .#. ..."
-
-on_cpu = pytest.mark.skipif(symdl.config.device != "cpu", reason="too long for a simulated GPU")
-on_gpu = pytest.mark.skipif(symdl.config.device == "cpu", reason="needs a GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -33,14 +29,14 @@ def learned(configure):
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu_only
 def test_word_vectors_find_a_words_other_spelling(learned):
     shares = learned("word_embeddings", size=400, twins=50, units=32, steps=1500)
     assert shares["skip-gram"] > 0.4 > 100 * shares["chance"]
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(("cell", "floatX"), [("rnn", "float64"), ("gru", "float32")])
 def test_character_model_recites_what_trigrams_cannot(learned, cell, floatX):
     results = learned("character_model", floatX, text=RHYME * 140, cell=cell, units=48, window=40, epochs=40)
@@ -49,7 +45,7 @@ def test_character_model_recites_what_trigrams_cannot(learned, cell, floatX):
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu_only
 def test_character_model_takes_a_file(tmp_path, monkeypatch, configure, capsys):
     def run(text):
         (tmp_path / "own.txt").write_text(text, encoding="utf-8")
@@ -64,14 +60,14 @@ def test_character_model_takes_a_file(tmp_path, monkeypatch, configure, capsys):
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu_only
 def test_ctc_reads_strips_of_different_lengths(learned):
     shares = learned("bidirectional_ctc", units=16, count=2048, test_count=256, epochs=12)
     assert shares["bidirectional"] > 0.85 and shares["one column"] < 0.5
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("floatX", ["float32", "float64"])
 def test_echo_state_network_beats_a_linear_forecast(learned, floatX):
     errors = learned("echo_state_network", floatX, units=100, training_steps=2000, test_steps=500, horizon=20)
@@ -79,21 +75,21 @@ def test_echo_state_network_beats_a_linear_forecast(learned, floatX):
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu_only
 def test_clockwork_rnn_remembers_more_than_a_plain_one(learned):
     errors = learned("clockwork_rnn", "float64", module_units=4, steps=1000)
     assert errors["clockwork"] < min(0.05, errors["plain"] / 4)
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu_only
 def test_attention_rewrites_dates(learned):
     shares = learned("attention", steps=700, count=3000, test_count=200)
     assert shares["attention"] > 0.8 and shares["uniform"] < 0.2
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu_only
 def test_q_learning_finds_the_shortest_ways(learned):
     means = learned("q_learning", "float64")
     assert means["fewest"] <= means["learned"] < 1.2 * means["fewest"] < means["random"] / 2
@@ -104,7 +100,7 @@ def test_the_mazes_shortest_ways_are_those_counted_by_hand():
 
 
 @pytest.mark.slow
-@on_cpu
+@pytest.mark.cpu_only
 def test_self_play_learns_to_hold_a_perfect_player(learned):
     results = learned("self_play", rounds=10, games=60)
     before, after = results["untrained"], results["trained"]
@@ -133,10 +129,13 @@ TINY = {
     "q_learning": {"drawing": CORNER, "units": 4, "steps": 5},
     "self_play": {"units": 8, "rounds": 1, "games": 2, "simulations": 3, "steps": 2},
 }
+TOO_LONG_TO_SIMULATE = ["bidirectional_ctc", "attention"]
 
 
-@on_gpu
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.gpu_only
+@pytest.mark.parametrize(
+    "name", [name if name in TOO_LONG_TO_SIMULATE else pytest.param(name, marks=pytest.mark.simulated) for name in TINY]
+)
 def test_gpu_agrees_with_cpu(name, configure):
     """So short a run scores nothing, so this compares the numbers that it would draw, and not only its scores."""
 

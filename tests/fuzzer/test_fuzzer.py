@@ -6,13 +6,16 @@ import symdl
 from tests.support.fuzzing.comparison import TALLY
 from tools import fuzz
 
+pytestmark = pytest.mark.simulated
+
 
 @pytest.mark.parametrize("first", range(0, 80 if symdl.config.device == "cpu" else 40, 40))
 def test_random_graphs_agree(first):
     assert list(fuzz.failures(range(first, first + 40), symdl.config.device)) == []
 
 
-@pytest.mark.skipif(not fuzz.HAS_PYTORCH or symdl.config.device != "cpu", reason="needs PyTorch, and no device")
+@pytest.mark.cpu_only
+@pytest.mark.skipif(not fuzz.HAS_PYTORCH, reason="needs PyTorch")
 def test_few_calls_go_without_a_comparison():
     TALLY.clear()
     assert list(fuzz.failures(fuzz.interpreted(range(100, 200)))) == []

@@ -15,18 +15,14 @@ from symdl.codegen.cuda.device import DeviceArray, open_device
 from symdl.codegen.cuda.nvrtc import compile_module
 from symdl.codegen.cuda.tiles import candidates
 from symdl.tensor.correlation import correlate
+from tests.support.formulas import added_at, variables_like
 
+pytestmark = pytest.mark.simulated
 rng = np.random.default_rng(0)
 
 
 def whole(*shape, dtype="float32"):
     return rng.integers(-4, 5, shape).astype(dtype)
-
-
-def added_at(x, rows, y):
-    x = x.copy()
-    np.add.at(x, rows, y)
-    return x
 
 
 def assigned(x, rows, y):
@@ -96,7 +92,7 @@ KERNELS = {
 
 
 def compiled(symbolic, values):
-    inputs = [T.TensorType(value.dtype, [False] * value.ndim)() for value in values]
+    inputs = variables_like(values)
     return symdl.function(inputs, symbolic(*inputs))
 
 

@@ -6,6 +6,7 @@ import pytest
 import symdl
 import symdl.tensor as T
 
+pytestmark = pytest.mark.simulated
 NAMES = {
     "T": T,
     "np": np,

@@ -19,7 +19,7 @@ from symdl.tensor.scalar_op import ScalarOp, same
 from tests.support.fuzzing.comparison import check_random_graph
 from tests.support.models import convolutional, embedding, recurrent
 
-pytestmark = pytest.mark.usefixtures("own_rules")
+pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("own_rules")]
 x = T.dvector("x")
 
 

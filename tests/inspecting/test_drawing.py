@@ -15,16 +15,9 @@ import symdl.tensor as T
 from symdl.ifelse import ifelse
 from symdl.inspecting.pictures import diagram
 from symdl.printing import debugprint, pydotprint
+from tests.support.drawings import HOSTILE, chain, shown
 
 SVG = "{http://www.w3.org/2000/svg}"
-HOSTILE = [
-    'a"b\'c', "*/", "</script>", "<b>x</b>", "<!--", "]]>", r"\N\G\l\\", "&amp;&#65;&", "a\nb\r", "a\0b", "\ud800",
-    "\uffff", "日本語שלום", '"];n->m["', "$title", "\u2028", "\\",
-]  # fmt: skip
-
-
-def shown(name):
-    return name if name.isidentifier() else repr(name)
 
 
 def svg_of(obj, **options):
@@ -38,13 +31,6 @@ def dot_of(obj, **options):
 def rows(svg, kind="node"):
     groups = [g for g in svg.iter(SVG + "g") if kind in g.get("class", "").split()]
     return [[text.text for text in g.iter(SVG + "text")] for g in groups]
-
-
-def chain(length):
-    x = y = T.dvector("x")
-    for _ in range(length):
-        y = T.tanh(y)
-    return x, y
 
 
 def layer():

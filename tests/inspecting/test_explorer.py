@@ -15,7 +15,7 @@ from symdl.inspecting.modes.profiling import ProfileStats
 from symdl.inspecting.pictures import diagram, explorer
 from symdl.rewrite import add_rule
 from symdl.rewrite.engine import RULES
-from tests.inspecting.test_drawing import HOSTILE, chain, shown
+from tests.support.drawings import HOSTILE, chain, shown
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import symdl
 import symdl.tensor as T
 from symdl.compile import NanGuardMode
 from symdl.configuration import change_flags
+from tests.support.derivatives import declared
 from tests.support.models import convolutional, embedding, recurrent
 from tests.support.operation_table import CASES
-from tests.tensor.test_operations import declared
 
 x = T.dvector("x")
 

@@ -13,6 +13,8 @@ from symdl.graph import toposort
 from symdl.inspecting.kernels import kernels_of
 from tests.support.models import embedding, recurrent
 
+pytestmark = pytest.mark.simulated
+
 
 def stats():
     return symdl.ProfileStats(atexit_print=False)

@@ -1,6 +1,5 @@
 """Saving and loading. `python test_checkpoints.py KIND FOLDER` is the process that resumes a run."""
 
-import os
 import resource
 import subprocess
 import sys
@@ -15,14 +14,11 @@ from numpy.testing import assert_allclose, assert_equal
 import symdl
 import symdl.tensor as T
 from symdl import nn
+from tests.support.paths import DATA
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 X = np.random.default_rng(0).normal(size=(20, 3))
 Y = (X[:, 0] > 0).astype(int)
-
-
-@pytest.fixture(autouse=True)
-def interpreted(configure):
-    configure(mode="FAST_COMPILE", floatX="float64")
 
 
 def network(units=4, optimizer="adam", more=()):
@@ -71,15 +67,13 @@ def test_another_process_goes_on_bit_for_bit(run, tmp_path, configure):
     nn.seed(5)  # the other process starts from other weights, keys and shuffles
     run(None, tmp_path)
     (tmp_path / "resumed").mkdir()
-    paths = [str(Path(symdl.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
-    variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-    subprocess.run([sys.executable, __file__, run.__name__, tmp_path], check=True, env=variables)
+    subprocess.run([sys.executable, __file__, run.__name__, tmp_path], check=True)
     assert (tmp_path / "resumed/4").read_bytes() == (tmp_path / "4").read_bytes() != (tmp_path / "2").read_bytes()
 
 
 def test_the_stored_format_loads_and_goes_on():
     model = network()
-    model.load(Path(__file__).parents[1] / "data/checkpoint_format_1.safetensors")
+    model.load(DATA / "checkpoint_format_1.safetensors")
     assert model.epochs == 1
     assert_allclose(model.predict(X[:2])[:, 0], [0.278217908234, 0.267714699476], rtol=1e-9)
     assert_allclose(model.fit(X, Y, 8, verbose=False)["loss"], 0.177624315262, rtol=1e-9)
@@ -233,7 +227,7 @@ def test_fit_keeps_its_checkpoint_from_statistics_and_moments_that_overflow(firs
 
 def test_fit_refuses_a_checkpoint_that_another_process_is_training_into(tmp_path):
     code = "import sys, symdl.storage as s\nwith s.sole_writer(sys.argv[1]): print(flush=True), input()"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": Path(symdl.__file__).parent.parent}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, tmp_path / "file"], **pipes) as other:
         other.stdout.readline()
         with pytest.raises(RuntimeError, match="another process"):

@@ -16,14 +16,9 @@ import symdl
 import symdl.tensor as T
 from symdl import nn
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 X = np.random.default_rng(0).normal(size=(23, 4))
 Y = (X[:, 0] + X[:, 1] > 0).astype(int)
-
-
-@pytest.fixture(autouse=True)
-def interpreted(configure):
-    configure(mode="FAST_COMPILE", floatX="float64")
-    nn.seed(0)
 
 
 def values(layer):

@@ -10,17 +10,13 @@ import symdl
 import symdl.tensor as T
 from symdl import nn
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 torch = pytest.importorskip("torch")
+torch.set_num_threads(1)
 F = torch.nn.functional
 rng = np.random.default_rng(0)
 LENGTHS = np.array([5, 2, 4])
 MASK = np.arange(5) < LENGTHS[:, None]
-
-
-@pytest.fixture(autouse=True)
-def interpreted(configure):
-    configure(mode="FAST_COMPILE", floatX="float64")
-    torch.set_num_threads(1)
 
 
 def compare(ours, theirs, x, parameters=(), mode=None):

@@ -9,14 +9,10 @@ import symdl
 import symdl.tensor as T
 from symdl import nn
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 X = np.random.default_rng(0).normal(size=(4, 3))
 LABELS = np.array([0, 1, 2, 1])
 ONE_HOT = np.eye(3)[LABELS]
-
-
-@pytest.fixture(autouse=True)
-def interpreted(configure):
-    configure(mode="FAST_COMPILE", floatX="float64")
 
 
 def compiled(loss="quadratic", units=3, metrics=(), shape=(3,), first=()):

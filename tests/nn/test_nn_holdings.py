@@ -21,15 +21,10 @@ from symdl.control.state import after, read_state, write_state
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
 from symdl.tensor.shared_randomstreams import RandomStreams
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 X = np.random.default_rng(0).normal(size=(12, 3))
 ONES = np.ones((40, 50))
 WORDS = np.array([[1, 2, 3], [4, 0, 0], [2, 2, 0]])
-
-
-@pytest.fixture(autouse=True)
-def interpreted(configure):
-    configure(mode="FAST_COMPILE", floatX="float64")
-    nn.seed(0)
 
 
 def values(layer):

@@ -11,19 +11,9 @@ from racing import TRIAL_ROUNDS, Worker, WorkerFailed, race
 from report import MARKERS, Heat, Result, around_table, draw_chart, table
 from width_jobs import WIDTH_JOBS
 
+from tests.support.back_end_checks import check_against_interpreter
+
 SIZES = ["listed", "awkward"]
-
-
-def check_against_interpreter(job, configure):
-    """The result of one call, and all the state that it leaves."""
-    outcomes = []
-    for mode in ("FAST_RUN", "FAST_COMPILE"):
-        configure(mode=mode)
-        step, arguments, _ = ENGINES["symdl"](job, "cpu")
-        outcomes.append([step(*arguments), *(x.get_value() for x in step.get_shared())])
-    tolerance = 200 * np.finfo(job.dtype).eps
-    for got, wanted in zip(*outcomes, strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", [name for name in WIDTH_JOBS if name not in ("keras", "lasagne")])

@@ -10,6 +10,7 @@ from symdl.random_streams.threefry import threefry
 from symdl.sandbox.rng_mrg import MRG_RandomStreams
 from symdl.tensor.shared_randomstreams import RandomStreams
 
+pytestmark = pytest.mark.simulated
 N = 40_000
 RARE = 1e-4  # the seeds are fixed, so this decides only how wrong a distribution may be
 BOTH_KINDS = pytest.mark.parametrize("kind", [MRG_RandomStreams, RandomStreams])
@@ -283,3 +284,11 @@ def test_a_draw_that_outgrows_its_dtype_is_an_error(kind, draw):
     assert (f(127).item(), f(127).dtype) == (127, "int8")
     with pytest.raises(ValueError, match="does not fit in its dtype"):
         f(128)
+
+
+def test_draws_in_nested_loops_never_repeat(mode):
+    stream = RandomStreams(1)
+    row = lambda: symdl.scan(lambda: stream.normal([2], dtype="float64") - stream.normal([2]), n_steps=2)  # noqa: E731
+    draws, updates = symdl.scan(row, n_steps=3)
+    f = symdl.function([], draws, updates=updates)
+    assert len(np.unique([f(), f()])) == 24

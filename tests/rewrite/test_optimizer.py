@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symdl
 import symdl.tensor as T
 from symdl.tensor.nnet import binary_crossentropy, categorical_crossentropy, sigmoid, softmax
+from tests.support.formulas import computed
 
+pytestmark = pytest.mark.simulated
 x, y, m, i = T.dvector("x"), T.dvector("y"), T.dmatrix("m"), T.lvector("i")
 
 
@@ -129,3 +131,30 @@ def test_simplification_keeps_nan_and_the_sign_of_zero():
         symdl.function([x], outputs, mode=mode)(value) for mode in ("FAST_RUN", symdl.Mode("py", None))
     )
     assert_array_equal(compiled, literal)
+
+
+def no_steps(x, n):
+    return symdl.scan(T.sin, outputs_info=x, n_steps=n - 3)[0]
+
+
+MISFITS = {
+    "a stretch that is only summed": (ValueError, lambda x, n: T.alloc(x, n, 2).sum()),
+    "a stretch that is undone": (ValueError, lambda x, n: T.alloc(T.alloc(x, n, 2), 2, 2)),
+    "a neutral operand": (ValueError, lambda x, n: x * T.ones([n, 2])),
+    "a reshape that is undone": (ValueError, lambda x, n: x.reshape([n, 2]).reshape([2, 2])),
+    "a row times zero": (IndexError, lambda x, n: x[n] * 0),
+    "a row of zeros": (IndexError, lambda x, n: T.zeros_like(x)[n]),
+    "the gradient of a row": (IndexError, lambda x, n: symdl.grad(x[n].sum(), x)),
+    "a row just past a slice": (IndexError, lambda x, n: x[:1][n - 2]),
+    "a row that is right in 32 bits": (IndexError, lambda x, n: x[(n - 2) * 2**32]),
+    "a row that is right if signed": (IndexError, lambda x, n: x[(2 - n).astype("uint64")]),
+    "the last of no steps": (IndexError, lambda x, n: no_steps(x, n)[-1].sum()),
+    "the gradient of the last of no steps": (IndexError, lambda x, n: symdl.grad(no_steps(x, n)[-1].sum(), x)),
+}
+
+
+@pytest.mark.parametrize("name", MISFITS)
+def test_no_simplification_hides_an_error(mode, name):
+    error, formula = MISFITS[name]
+    with pytest.raises(error):
+        computed(formula, np.ones((2, 2), "float64"), 3)

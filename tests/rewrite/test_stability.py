@@ -9,15 +9,16 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
-from numpy import inf
+from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symdl
 import symdl.tensor as T
 from symdl.tensor import nnet
 from symdl.tensor.xlogx import xlogx, xlogy0
+from tests.support.formulas import assert_all_close, computed, gradients_of
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.simulated, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 OURS = SimpleNamespace(**vars(T), sigmoid=nnet.sigmoid, softplus=nnet.softplus, softsign=nnet.softsign)
 MEANINGS = {
     "sigmoid": lambda x: 1 / (1 + mp.exp(-x)),
@@ -366,3 +367,42 @@ def test_the_rules_keep_ordinary_values_and_gradients_of_random_formulas(seed, c
     if np.all((abs(results[0][0]) > 1e-4) & (abs(results[0][0]) < 1e4)):  # or the literal formula may be the wrong one
         for literal, stable in zip(*results):
             assert_allclose(stable, literal, rtol=1e-6, atol=1e-7, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_logarithms_of_sums_of_exponentials_cope_with_every_extreme(dtype):
+    x = np.array([[-inf, -inf], [800, 801], [-810, -800], [inf, inf], [inf, -inf], [nan, inf], [3, -inf]], dtype)
+    results = computed(
+        lambda x: [
+            T.log(T.exp(x.T).sum(0)),
+            T.log(T.exp(x).sum(1)[::-1])[::-1],
+            T.log(T.exp(x[:, 0]) + T.exp(x[:, 1])),
+            T.log(T.exp(x).mean(1)) + float(np.log(2)),
+            T.log(T.exp(x[:, :0]).sum(1)),
+        ],
+        x,
+    )
+    assert_all_close(results, [np.logaddexp(*x.T)] * 4 + [np.full(7, -inf)])
+
+
+def test_logarithms_of_sums_of_exponentials_have_the_softmax_as_their_gradient():
+    x = np.array([[800, 801], [-750, -750], [3, -inf]])
+    forms = gradients_of(lambda x: [T.log(T.exp(x).mean(1)), T.log(T.exp(x[:, 0]) + T.exp(x[:, 1]))])
+    assert_all_close(computed(forms, x), [scipy.special.softmax(x, 1)] * 2)
+
+
+def test_cross_entropies_are_exact_however_they_are_spelled():
+    logits, labels, rows = np.array([[-900.0, 850], [1200, 1201], [5, -3000]]), np.array([0, 0, 1]), np.arange(3)
+
+    def losses(x):
+        odds = x[:, 1] - x[:, 0]
+        return [
+            T.nnet.categorical_crossentropy(T.nnet.softmax(x), np.eye(2, dtype="int8")[labels]),
+            -T.log(T.nnet.softmax(x.T, axis=0).T.flatten()[2 * rows + labels]),
+            -T.log(T.exp(x) / T.exp(x).sum(1)[:, None])[rows, labels],
+            *(T.nnet.binary_crossentropy(p, labels) for p in (T.nnet.sigmoid(odds), (1 + T.exp(-odds)) ** -1)),
+        ]
+
+    logs = scipy.special.log_softmax(logits, 1)
+    assert_all_close(computed(losses, logits), [-logs[rows, labels]] * 5)
+    assert_all_close(computed(gradients_of(losses), logits), [np.exp(logs) - np.eye(2)[labels]] * 5)

@@ -13,28 +13,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symdl
 import symdl.tensor as T
 from symdl import nn
-from tests.compile.test_export import call_in_c, run_in_c
 from tests.support import release_0_1_0 as release
+from tests.support.c_programs import call_in_c, run_in_c
+from tests.support.derivatives import slopes
 from tests.support.paths import DATA
 from tests.support.release_0_1_0 import PATTERN, POINT, WEIGHTS, X, Y, weights_like
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 FOLDER = DATA / "0.1.0"
 STORED = pickle.loads(lzma.decompress((FOLDER / "pickles.xz").read_bytes()))
 RESULTS = STORED["results"]  # what 0.1.0 went on to compute, where no other library draws the same numbers
 
 
-@pytest.fixture(autouse=True)
-def interpreted(configure):
-    configure(mode="FAST_COMPILE", floatX="float64")
-
-
 def loaded(name):
     return pickle.loads(STORED["pickles"][name])
-
-
-def slopes(function, at, step=1e-6):
-    nudges = step * np.eye(at.size).reshape(-1, *at.shape)
-    return np.reshape([(function(at + nudge) - function(at - nudge)) / (2 * step) for nudge in nudges], at.shape)
 
 
 def check_smooth(m, y, stored_gradient, reference):

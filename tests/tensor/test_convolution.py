@@ -12,6 +12,7 @@ from symdl.tensor import nnet
 from symdl.tensor.nnet import abstract_conv, dnn
 from symdl.tensor.signal import conv as signal_conv
 
+pytestmark = pytest.mark.simulated
 rng = np.random.default_rng(0)
 x, w, g = T.dtensor4("x"), T.dtensor4("w"), T.dtensor4("g")
 

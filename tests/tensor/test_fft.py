@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import symdl.tensor as T
 from symdl.gradient import verify_grad
 
-pytestmark = pytest.mark.usefixtures("mode")
+pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("mode")]
 rng = np.random.default_rng(0)
 SHAPES = [(2, 6), (2, 5), (2, 3, 4)]
 

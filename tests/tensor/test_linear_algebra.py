@@ -12,8 +12,8 @@ import symdl
 import symdl.tensor as T
 from symdl.errors import NullTypeGradError
 from symdl.tensor import nlinalg, slinalg
+from tests.support.derivatives import check_derivatives, slopes
 from tests.support.operation_table import Case, real
-from tests.tensor.test_operations import test_first_and_second_derivatives as check_derivatives
 
 SQUARE, TALL, WIDE = real(4, 4) / 2 + np.diag([4.0, 8, 12, 16]), real(5, 3), real(3, 5)
 CASES = []
@@ -113,11 +113,6 @@ def test_failures(mode):
     assert np.isnan(results).all(axis=(1, 2)).tolist() == [True, False] and np.isnan(results[1][-1]).all()
     with pytest.raises(TypeError, match="2 axes"):
         nlinalg.det(T.dvector())
-
-
-def slopes(function, at, step=1e-6):
-    nudges = step * np.eye(at.size).reshape(-1, *at.shape)
-    return np.reshape([(function(at + nudge) - function(at - nudge)) / (2 * step) for nudge in nudges], at.shape)
 
 
 def gradient_at(cost, value):

@@ -5,11 +5,10 @@ import pytest
 
 import symdl
 import symdl.tensor as T
+from tests.support.derivatives import check_derivatives, declared
 from tests.support.operation_table import CASES
 
-
-def declared(values):
-    return [T.TensorType(value.dtype, [n == 1 for n in value.shape])() for value in values]
+pytestmark = pytest.mark.simulated
 
 
 def has_floats(case):
@@ -37,36 +36,13 @@ def test_value_and_dtype(case, mode):
             np.testing.assert_array_equal(result, wanted)
 
 
-def slope(function, values, directions):
-    """The derivative along `directions`, by central differences."""
-    ahead, behind = ([v if d is None else v + step * d for v, d in zip(values, directions)] for step in (1e-6, -1e-6))
-    return (function(*ahead) - function(*behind)) / 2e-6
-
-
 def is_differentiable(case):
     return has_floats(case) and case.symbolic(*declared(case.arguments)).dtype == "float64"
 
 
 @pytest.mark.parametrize("case", list(filter(is_differentiable, CASES)), ids=lambda case: case.name)
 def test_first_and_second_derivatives(case):
-    rng, values = np.random.default_rng(1), case.arguments
-    inputs = declared(values)
-    floats = [x for x in inputs if x.dtype == "float64"]
-    weights = rng.uniform(0.5, 1.5, np.shape(case.reference(*values)))
-    directions = [rng.uniform(-1, 1, value.shape) if value.dtype.kind == "f" else None for value in values]
-
-    def along_directions(cost):
-        gradients = T.grad(cost, floats, disconnected_inputs="ignore")
-        assert [g.type for g in gradients] == [x.type for x in floats]
-        return sum((g * d).sum() for g, d in zip(gradients, (d for d in directions if d is not None)))
-
-    first = along_directions(T.sin(case.symbolic(*inputs) * weights / 8).sum())
-    derivatives = symdl.function(inputs, [first, along_directions(first)], on_unused_input="ignore")
-    wanted = [
-        slope(lambda *v: np.sin(case.reference(*v) * weights / 8).sum(), values, directions),
-        slope(lambda *v: derivatives(*v)[0], values, directions),
-    ]
-    np.testing.assert_allclose(derivatives(*values), wanted, rtol=1e-5, atol=1e-6)
+    check_derivatives(case)
 
 
 @pytest.mark.parametrize("length", [2, 40])

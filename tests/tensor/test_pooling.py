@@ -13,6 +13,7 @@ from symdl.tensor.nnet.neighbours import images2neibs, neibs2images
 from symdl.tensor.signal.downsample import max_pool_2d
 from symdl.tensor.signal.pool import Pool, max_pool_2d_same_size, pool_2d, pool_3d
 
+pytestmark = pytest.mark.simulated
 rng = np.random.default_rng(0)
 x, m = T.dtensor4("x"), T.dmatrix("m")
 MODES = ["max", "sum", "average_inc_pad", "average_exc_pad"]

@@ -9,6 +9,7 @@ import symdl
 import symdl.tensor as T
 from symdl.tensor import extra_ops
 from symdl.tensor.constructors import CONSTRUCTORS
+from tests.support.formulas import variables_like
 from tests.support.operation_table import flags, real, whole
 
 
@@ -18,7 +19,7 @@ def flat(results):
 
 def assert_alike(symbolic, reference, *values):
     """`reference` may be None for a function of the module, T or np, and then the arguments."""
-    inputs = [T.TensorType(value.dtype, [False] * value.ndim)() for value in values]
+    inputs = variables_like(values)
     outputs = flat(symbolic(*inputs) if reference else symbolic(T, *inputs))
     wanted = flat(reference(*values) if reference else symbolic(np, *values))
     results = symdl.function(inputs, outputs)(*values)

@@ -7,6 +7,7 @@ import symdl
 import symdl.tensor as T
 from symdl import gradient as G
 from symdl.graph.primitives import Callback
+from tests.support.formulas import assert_all_close, computed
 
 x, v, m = T.dvector("x"), T.dvector("v"), T.dmatrix("m")
 rng = np.random.default_rng(0)
@@ -87,3 +88,17 @@ def test_subgraph_gradients_chain_up_to_the_whole():
     found = f([1, 2, 3], [1, -1], rng.normal(size=(2, 3)))
     np.testing.assert_allclose(found[0], found[2])
     np.testing.assert_allclose(found[1], found[3])
+
+
+def test_derivatives_of_a_loop_whole_and_truncated(mode):
+    def derivatives(rate):
+        whole, cut = (
+            symdl.scan(lambda y: y * rate, outputs_info=T.ones_like(rate), n_steps=5, truncate_gradient=steps)[0][-1]
+            for steps in (-1, 2)
+        )
+        found = [whole]
+        for _ in range(3):
+            found.append(symdl.grad(found[-1], rate))
+        return [*found, symdl.grad(cut, rate)]
+
+    assert_all_close(computed(derivatives, 3.0), [3**5, 5 * 3**4, 20 * 3**3, 60 * 3**2, 2 * 3**4])

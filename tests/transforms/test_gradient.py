@@ -6,7 +6,7 @@ import symdl
 import symdl.tensor as T
 from symdl.gradient import DisconnectedInputError, GradientError, disconnected_grad, verify_grad, zero_grad
 
-pytestmark = pytest.mark.usefixtures("mode")
+pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("mode")]
 x = T.dvector("x")
 
 

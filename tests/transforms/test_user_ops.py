@@ -8,6 +8,7 @@ import symdl.tensor as T
 from symdl import gradient as G
 from symdl.printing import Print
 
+pytestmark = pytest.mark.simulated
 x, y, n = T.dvector("x"), T.dvector("y"), T.lscalar("n")
 
 
