@@ -16,7 +16,7 @@ _SMOOTH = [
 
 
 class WideGraph(RandomGraph):
-    dtypes = ("float32",) * 6 + ("float64",) * 6 + DTYPES
+    dtypes = ("float32",) * 6 + ("float64",) * 6 + tuple(DTYPES)
 
     def long_axes(self, x):
         return [n for n, axis in enumerate(x.axes) if axis != ONE]
