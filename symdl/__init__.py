@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from symdl.configuration import config  # first, so that a bad flag has a short traceback
 
 # isort: split
-from symdl import compile, device_arrays, gof, gradient, ifelse, printing, rewrite, tensor
+from symdl import compile, device_arrays, gof, gradient, ifelse, printing, rewrite, storage, tensor, wiring  # noqa: F401
 from symdl.compile import In, Mode, Out, Param, function
 from symdl.control.scans import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from symdl.errors import MissingInputError, UnusedInputError
 from symdl.graph import Apply, Constant, Variable
-from symdl.graph.shared_variables import shared
 from symdl.inspecting.pictures.networks import to_networkx
 from symdl.printing import pp, pprint
+from symdl.sharing import shared
 from symdl.tensor import dot
 from symdl.transforms.batching import vectorize
 from symdl.transforms.cloning import clone

@@ -5,6 +5,7 @@ import os
 import sys
 import textwrap
 
+from symdl import __version__
 from symdl.compat.running import run_program
 from symdl.configuration import configured_cache
 from symdl.inspecting.doctor import describe_cache, findings
@@ -22,7 +23,7 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
 
 def _doctor() -> None:
     has_fault = False
-    for title, finding in findings():
+    for title, finding in findings(__version__):
         lines = f"{'PROBLEM: ' * finding.is_fault}{finding.text}\n{finding.advice}".rstrip()
         print(f"{title:10}{textwrap.indent(lines, ' ' * 10).lstrip()}", flush=True)
         has_fault |= finding.is_fault

@@ -9,7 +9,7 @@ _GPU = "tensor.nnet.dnn compat.gpu_names"
 # Theano's modules: symdl's modules that hold their names. `a.{b,c}` is a.b and a.c, and `.` is the package itself.
 # A module also looks first in the one of its own name, if symdl has that and it is not listed.
 _TABLE = {
-    ".": "compat.loop_names . gof lowering.modes compat.core_names",
+    ".": "compat.loop_names . gof lowering.modes inspecting.modes.checking compat.core_names",
     "{configparser,configdefaults}": "configuration",
     "{gradient,ifelse,printing,sandbox,misc,tests}": "",
     "{updates,version} misc.safe_asarray": ". compat.core_names",

@@ -17,8 +17,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symdl.errors import user_error
-from symdl.graph.shared_variables import SharedObject, SharedVariable, shared
+from symdl.graph.shared_variables import SharedObject, SharedVariable
 from symdl.graph.types import TensorType
+from symdl.sharing import shared
 
 __all__ = ["Container", "scratchpad"]
 

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import symdl
+from symdl import hooks
 from symdl.codegen.cuda.target import Gpu
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
+from symdl.graph.owners import FunctionGraph
 from symdl.graph.shared_variables import SharedVariable
 from symdl.interpreter.evaluation import failure
 from symdl.locks import IMPORTING, new_lock
@@ -65,9 +66,7 @@ class Function:
         return f"<symdl function {self.name or ''}({', '.join(map(str, self.computation.inputs))})>"
 
     def _repr_svg_(self) -> str | None:
-        from symdl.inspecting.pictures.drawing import notebook_svg
-
-        return notebook_svg(self)
+        return hooks.notebook_svg(self)
 
     def _subject(self, position: int) -> str:
         name = self._parameters[position].name
@@ -133,7 +132,7 @@ class Function:
     def maker(self) -> SimpleNamespace:
         """Its `fgraph` is the optimized graph. Shared variables follow the inputs, and their updates the outputs."""
         computation = self.computation
-        graph = symdl.gof.FunctionGraph(computation.leaves, computation.as_run.roots)
+        graph = FunctionGraph(computation.leaves, computation.as_run.roots)
         return SimpleNamespace(fgraph=graph, inputs=list(self._parameters), mode=computation.mode)
 
     def _arguments(self, keeps_updates: bool = True) -> dict[str, Any]:
@@ -180,9 +179,7 @@ class Function:
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from symdl.storage.writing import reduced_function
-
-        return reduced_function(self._arguments())
+        return hooks.reduced(self)
 
     def _leaves(self, args: Sequence[Any]) -> dict[Variable, Any]:
         """The value of each input and shared variable, wherever it is."""
@@ -242,7 +239,9 @@ class Function:
 
 
 def _remade(arguments: dict[str, Any]) -> Function:
-    return symdl.function(**arguments, no_default_updates=True, on_unused_input="ignore")
+    from symdl.compile.function import function  # which makes subclasses of Function
+
+    return function(**arguments, no_default_updates=True, on_unused_input="ignore")
 
 
 def loaded_function(arguments: dict[str, Any]) -> Function:

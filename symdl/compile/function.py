@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from symdl import hooks
 from symdl.analysis.stand_ins import as_type_of
 from symdl.codegen.cpu.target import INSTRUCTION_SETS, Cpu, available_threads, supported_instruction_sets
 from symdl.codegen.cpu.toolchain import CompilerError
@@ -32,17 +33,13 @@ def _fastest_class(compiler: str) -> type[Function]:
     try:
         return native_function_class(compiler)
     except CompilerError as error:
-        warnings.warn(f"symdl is running on its slow NumPy interpreter: {error}", RuntimeWarning, stacklevel=6)
+        warnings.warn(f"symdl is running on its slow NumPy interpreter: {error}", RuntimeWarning, stacklevel=7)
         return InterpretedFunction
 
 
 def _function_class(mode: Mode, target: Target) -> type[Function]:
     if mode.name == "FAST_COMPILE":
         return InterpretedFunction
-    if mode.name == "NanGuardMode":
-        from symdl.inspecting.modes.nan_guard import GuardedFunction
-
-        return GuardedFunction
     if isinstance(target, Cpu):
         return _fastest_class(config.cc)
     from symdl.compile.gpu import GpuFunction
@@ -51,15 +48,9 @@ def _function_class(mode: Mode, target: Target) -> type[Function]:
 
 
 def _engine(mode: Mode, target: Target, profile: Any) -> Engine:
-    engine: Engine = _function_class(mode, target)
-    if mode.name == "DebugMode":
-        from symdl.inspecting.modes.debugging import VerifiedFunction
-
-        engine = partial(VerifiedFunction, engine)
+    engine = mode.engine(partial(_function_class, mode, target))
     if config.profile if profile is None else profile:
-        from symdl.inspecting.modes.profiling import ProfiledFunction
-
-        engine = partial(ProfiledFunction, profile, engine)
+        engine = partial(hooks.profiled, profile, engine)
     return engine
 
 

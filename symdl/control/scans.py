@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from symdl import storage
+from symdl import hooks
 from symdl import tensor as T
 from symdl.analysis.checks import label
 from symdl.configuration import config
@@ -42,7 +43,7 @@ class OrderedUpdates(dict):
         super().__setitem__(target, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return storage.restore, (storage.VERSION, "updates"), None, None, iter(self.items())
+        return hooks.reduced(self)
 
     def __add__(self, other: Any) -> OrderedUpdates:
         more = dict(other)
@@ -191,10 +192,11 @@ def _traced(step: Callable[..., Any], *groups: Sequence[Variable]) -> Any:
 
 
 def _lend_test_values(pairs: Sequence[tuple[Variable, Variable]]) -> None:
-    from symdl.interpreter.test_values import lend_test_value  # which needs the interpreter, and so these loops
-
+    """To each placeholder, from its value in the first step, or from the sequence that it is a row of."""
     for placeholder, source in pairs:
-        lend_test_value(placeholder, source)
+        with suppress(AttributeError, IndexError):  # the source has none, or has no rows
+            value = hooks.get_test_value(source)
+            placeholder.tag.test_value = value if placeholder.ndim == source.ndim else value[0, ...]
 
 
 class _Scanned(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from symdl.graph.operators import equality
+from symdl.graph.storable import Storable
 from symdl.graph.variables import Tag, Variable
-from symdl.storage import Storable
 
 
 class CompoundType:

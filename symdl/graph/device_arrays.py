@@ -5,12 +5,11 @@ from __future__ import annotations
 import gc
 import math
 from contextlib import suppress
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import symdl
+from symdl import hooks
 from symdl.codegen.cuda import dlpack
 from symdl.errors import user_error
 from symdl.graph.types import TensorType
@@ -59,18 +58,6 @@ def release_memory() -> None:
         device.release_memory()
 
 
-@cache
-def _gatherer(number: int, ndim: int, source: str, target: str) -> Any:
-    """A function from a flat array, an offset, and each axis's length and stride, to a row-major array."""
-    T = symdl.tensor
-    flat, numbers = TensorType(source, [False])(), [TensorType("int64", [])() for _ in range(1 + 2 * ndim)]
-    place = numbers[0]
-    for length, step in zip(numbers[1::2], numbers[2::2]):
-        place = place[..., None] + T.arange(length) * step
-    result = symdl.Out(T.cast(flat[place], target), on_device=True)
-    return symdl.function([flat, *numbers], result, mode="FAST_RUN", device=f"cuda{number}")
-
-
 def take_device_array(
     value: Any, device: Device | None, wanted: TensorType, strict: bool, allow_downcast: bool | None, subject: str
 ) -> DeviceArray | np.ndarray:
@@ -112,6 +99,4 @@ def take_device_array(
     steps = [step // dtype.itemsize for step in strides]
     before, after = (sum(pick(step * (length - 1), 0) for step, length in zip(steps, shape)) for pick in (min, max))
     flat = DeviceArray(device, (after - before + 1,), dtype, pointer + before * dtype.itemsize, owner, is_exposed=True)
-    return _gatherer(device.number, len(shape), source, wanted.dtype)(
-        flat, -before, *(n for pair in zip(shape, steps) for n in pair)
-    )
+    return hooks.gatherer(device.number, len(shape), source, wanted.dtype)(flat, -before, *shape, *steps)

@@ -28,6 +28,9 @@ def _method(name: str) -> Callable[..., Variable]:
     return filter_traceback(method)
 
 
+equal, unequal = _method("eq"), _method("neq")
+
+
 def python_value(x: Any) -> Any:
     """An integer, or what Python code makes of a variable that comes from `==` or `!=`. Otherwise None."""
     return x if isinstance(x, int | np.bool_) else x._variable.in_python if isinstance(x, Operators) else None

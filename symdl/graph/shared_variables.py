@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symdl.errors import filter_traceback, user_error
-from symdl.graph.device_arrays import is_device_array, take_device_array, type_of_device_array
-from symdl.graph.types import TensorType, as_numbers, is_foreign_array
+from symdl.errors import filter_traceback
+from symdl.graph.device_arrays import is_device_array, take_device_array
+from symdl.graph.storable import Storable
+from symdl.graph.types import TensorType
 from symdl.graph.variables import Variable
 from symdl.locks import acquire_all, new_lock, release_all
-from symdl.storage import Storable
 
 if TYPE_CHECKING:
     from symdl.codegen.cuda.device import Device, DeviceArray
@@ -240,40 +240,14 @@ class SharedObject(Storable):
         raise TypeError(f"shared() was given a {type(self._value).__name__}; give it a NumPy array")
 
 
-def _shared_object(value: Any, name: str | None, strict: bool, allow_downcast: bool | None, borrow: bool) -> Any:
-    from symdl.random_streams import RandomStateSharedVariable  # these are built on this module
-    from symdl.sparse.variables import SparseSharedVariable, is_scipy_matrix
-
-    if isinstance(value, np.random.RandomState):
-        return RandomStateSharedVariable(value, name)
-    if is_scipy_matrix(value):
-        return SparseSharedVariable(value, name, strict, allow_downcast)
-    return SharedObject(value, name, borrow)
-
-
-@filter_traceback
-def shared(
-    value: Any,
+def shared_tensor(
+    array: np.ndarray,
     name: str | None = None,
     strict: bool = False,
     allow_downcast: bool | None = None,
     borrow: bool = False,
     broadcastable: Iterable[bool] | None = None,
-    target: str | None = None,
-) -> Any:
-    """A variable that holds a copy of `value`, or with `borrow` the array itself."""
-    if isinstance(value, Variable):
-        raise user_error(TypeError, f"shared takes a value, not the symbolic variable {value}")
-    if is_device_array(value):
-        kind = type_of_device_array(value)
-        variable = shared(np.zeros([1] * kind.ndim, kind.dtype), name, strict, allow_downcast, False, broadcastable)
-        variable.set_value(value)
-        return variable
-    if is_foreign_array(value):
-        value = as_numbers(value, "the value of a shared variable")
-    if not isinstance(value, np.ndarray | np.number | np.bool_ | int | float | complex):
-        return _shared_object(value, name, strict, allow_downcast, borrow)
-    array = np.asanyarray(value)
+) -> SharedVariable:
     pattern = (False,) * array.ndim if broadcastable is None else broadcastable
     variable = SharedVariable(TensorType(array.dtype, pattern), name, strict, allow_downcast)
     variable.cell.store(variable.type.filter(array, subject="the value of a shared variable"), borrow)

@@ -13,7 +13,7 @@ import numpy as np
 from symdl.codegen.ir.dtypes import DTYPES
 from symdl.configuration import config
 from symdl.errors import user_error
-from symdl.storage import Storable
+from symdl.graph.storable import Storable
 
 if TYPE_CHECKING:
     from symdl.graph.variables import Variable

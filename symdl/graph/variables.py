@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-import symdl
+from symdl import hooks
 from symdl.configuration import config
 from symdl.errors import built_at, is_in_pass, user_error, user_line
-from symdl.graph.operators import Operators, python_value
+from symdl.graph.operators import Operators, equal, python_value, unequal
+from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType, TupleType
-from symdl.storage import Storable
 
 
 class Primitive:
@@ -29,9 +29,7 @@ class Primitive:
     def __call__(self, *inputs: Variable) -> Variable:
         result = Variable(self.result_type(*inputs), self, inputs)
         if config.compute_test_value != "off" and not is_in_pass():
-            from symdl.interpreter.test_values import try_out
-
-            try_out(result)
+            hooks.try_out(result)
         return result
 
     @property
@@ -91,9 +89,7 @@ class Tag(Storable):
     def __getattr__(self, name: str) -> Any:
         if name != "test_value" or config.compute_test_value == "off":
             raise AttributeError(f"the tag has no {name!r}")
-        from symdl.interpreter.test_values import get_test_value
-
-        return get_test_value(self._variable)
+        return hooks.get_test_value(self._variable)
 
 
 _scope: ContextVar[set[Variable] | None] = ContextVar("scope", default=None)
@@ -148,12 +144,14 @@ class Variable(Operators, Storable):
 
     @cached_property
     def owner(self) -> Apply | None:
+        from symdl.graph.primitives import Item, items  # which are built on this module
+
         if self.op is None:
             return None
         if isinstance(self.type, TupleType):
             user_op = getattr(getattr(self.op, "function", None), "user_op", self.op)
-            return Apply(user_op, self.inputs, symdl.graph.primitives.items(self))
-        if not isinstance(self.op, symdl.graph.primitives.Item):
+            return Apply(user_op, self.inputs, items(self))
+        if not isinstance(self.op, Item):
             return Apply(self.op, self.inputs, [self])
         node = self.inputs[0].owner  # the results of one operation have one owner
         assert node is not None
@@ -163,7 +161,7 @@ class Variable(Operators, Storable):
     @cached_property
     def index(self) -> int | None:
         """Its place among the outputs of its owner."""
-        return self.op.index if isinstance(self.op, symdl.graph.primitives.Item) else 0 if self.op else None
+        return getattr(self.op, "index", 0) if self.op else None
 
     def recomputed(self, inputs: Sequence[Variable]) -> Variable:
         """A new variable for the same operation, on inputs of the same types."""
@@ -216,12 +214,12 @@ class Equality(Variable):
         if left.in_python is not None and (other := python_value(right)) is not None:
             is_same = bool(left.in_python == other)  # as in `(x == y) == False`
         self.in_python = is_same == is_equal
-        self._comparison = "eq" if is_equal else "neq", left, right.copy() if type(right) in _MUTABLE else right
+        self._comparison = equal if is_equal else unequal, left, right.copy() if type(right) in _MUTABLE else right
 
     def _become_mask(self) -> None:
-        name, left, right = self._comparison
+        comparison, left, right = self._comparison
         with built_at(self.origin):
-            mask = getattr(symdl.tensor, name)(left, right)
+            mask = comparison(left, right)
         self.type, self.op, self.inputs, self.__class__ = mask.type, mask.op, mask.inputs, Variable  # type: ignore[assignment]
         del self._comparison
 
@@ -254,6 +252,6 @@ class Constant(Variable):
 
 def mentioning(x: Variable, sources: Iterable[Variable]) -> Variable:
     """A copy of `x` that `mentions` the `sources`."""
-    twin = symdl.tensor.copy(x)
+    twin = x.copy()
     twin.mentions = tuple(sources)
     return twin

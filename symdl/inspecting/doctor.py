@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-import symdl
+from symdl import tensor as T
 from symdl.codegen.cpu.runtime import LoadingError
 from symdl.codegen.cpu.toolchain import CompilerError
-from symdl.compile.function import configured_cpu
+from symdl.compile.function import configured_cpu, function
 from symdl.compile.native import native_function_class
-from symdl.configuration import config, configured_cache
+from symdl.configuration import change_flags, config, configured_cache
 
 
 class Finding(NamedTuple):
@@ -25,8 +25,8 @@ class Finding(NamedTuple):
 
 
 def _try_a_function(device: str) -> None:
-    x = symdl.tensor.dvector()
-    if (answer := symdl.function([x], (2 * x).sum(), mode="FAST_RUN", profile=False, device=device)([1, 2, 3])) != 12:
+    x = T.dvector()
+    if (answer := function([x], (2 * x).sum(), mode="FAST_RUN", profile=False, device=device)([1, 2, 3])) != 12:
         raise RuntimeError(f"a test function gave {answer} instead of 12")
 
 
@@ -51,7 +51,7 @@ def _vectors() -> Finding:
 
 
 def _threads() -> Finding:
-    with symdl.configuration.change_flags(simd="auto"):
+    with change_flags(simd="auto"):
         count = configured_cpu().threads
     source = "the flag threads" if config.threads else "the process's cores, its CPU quota and OMP_NUM_THREADS"
     return Finding(f"{count}, from {source}")
@@ -92,8 +92,8 @@ def describe_cache() -> Finding:
     return Finding(f"{cache.folder}: {entries} entries, {nbytes / 1e6:.1f} MB of at most {config.cache_megabytes}")
 
 
-def findings() -> Iterator[tuple[str, Finding]]:
-    yield "symdl", Finding(f"{symdl.__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
+def findings(version: str) -> Iterator[tuple[str, Finding]]:
+    yield "symdl", Finding(f"{version}, Python {platform.python_version()}, NumPy {np.__version__}")
     topics: dict[str, Callable[[], Finding]] = {
         "compiler": _compiler,
         "vectors": _vectors,

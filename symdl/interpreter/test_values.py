@@ -81,12 +81,6 @@ def try_out(node: Variable) -> None:
                 warnings.warn_explicit(str(error).splitlines()[0], UserWarning, node.origin.file, node.origin.line)
 
 
-def lend_test_value(placeholder: Variable, source: Variable) -> None:
-    """To a variable of a loop's step, from its value in the first step, or from the sequence that it is a row of."""
-    if (value := test_value_of(source)) is not None and (placeholder.ndim == source.ndim or len(value)):
-        placeholder.tag.test_value = value if placeholder.ndim == source.ndim else value[0, ...]
-
-
 @filter_traceback
 def get_test_value(v: Any) -> Any:
     """That of a variable, or the value of a constant or a shared variable."""

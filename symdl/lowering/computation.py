@@ -13,10 +13,10 @@ from symdl.codegen.cache import digest
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph.primitives import Callback, Loop, Map
 from symdl.graph.shared_variables import SharedVariable
+from symdl.graph.storable import Storable
 from symdl.lowering.modes import Mode
 from symdl.rewrite import decompose
 from symdl.rewrite.optimizer import Optimized, Optimizer
-from symdl.storage import Storable
 
 
 @dataclass(eq=False)

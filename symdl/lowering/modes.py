@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
-from symdl.configuration import config, parse_mode, parse_truth
+from symdl.configuration import config, parse_mode
 from symdl.errors import filter_traceback, user_error
+from symdl.graph.storable import Storable
 from symdl.rewrite.optimizer import Choice, Optimizer, check_choice, choices_of
-from symdl.storage import Storable
 
-__all__ = [
-    "FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "NanGuardMode", "get_default_mode", "get_mode", "predefined_modes",
-]  # fmt: skip
+if TYPE_CHECKING:
+    from symdl.compile.wrapping import Engine
+
+__all__ = ["FAST_COMPILE", "FAST_RUN", "Mode", "get_default_mode", "get_mode", "predefined_modes"]
 
 _LINKERS = dict.fromkeys(("py", "vm", "vm_nogc"), "FAST_COMPILE") | dict.fromkeys(
     ("c", "c|py", "c|py_nogc", "c&py", "cvm", "cvm_nogc"), "FAST_RUN"
@@ -50,6 +52,10 @@ class Mode(Storable):
     def chosen_optimizer(self) -> Optimizer:
         return self._settled or Optimizer.chosen(self.choices)
 
+    def engine(self, usual: Callable[[], Engine]) -> Engine:
+        """What makes its functions. Asking for the `usual` one may start the C compiler."""
+        return usual()
+
     def __repr__(self) -> str:
         return self.name + "".join(f".{'in' if wanted else 'ex'}cluding({name!r})" for name, wanted in self.choices)
 
@@ -77,44 +83,9 @@ class Mode(Storable):
         return self
 
 
-class DebugMode(Mode):
-    """Checks each rewrite and each kernel against the interpreter, on every call.
-
-    Theano's other options choose among checks of its own operations, and have no meaning here.
-    """
-
-    def __init__(self, optimizer: str | None = "fast_run", *others: Any, **options: Any) -> None:
-        super().__init__(None, optimizer)
-        self.name = "DebugMode"
-
-
-class NanGuardMode(Mode):
-    """Interprets the optimized graph, and names the first operation that makes a NaN, an infinity or a huge number."""
-
-    @filter_traceback
-    def __init__(
-        self,
-        nan_is_error: bool | None = None,
-        inf_is_error: bool | None = None,
-        big_is_error: bool | None = None,
-        optimizer: str | None = "default",
-        linker: Any = None,
-    ) -> None:
-        super().__init__(None, optimizer)
-        flags = {
-            name.lower(): value for name, value in vars(config.NanGuardMode).items() if isinstance(value, str | int)
-        }
-        given = {"nan": nan_is_error, "inf": inf_is_error, "big": big_is_error}
-        self.name, self.warns = "NanGuardMode", str(flags.get("action")).lower() == "warn"
-        self.nan_is_error, self.inf_is_error, self.big_is_error = (
-            parse_truth(flags.get(f"{kind}_is_error", True)) if wanted is None else bool(wanted)
-            for kind, wanted in given.items()
-        )
-
-
 FAST_COMPILE, FAST_RUN = Mode("py", "fast_compile"), Mode("cvm", "fast_run")
 predefined_modes = {"FAST_COMPILE": FAST_COMPILE, "FAST_RUN": FAST_RUN}
-_MADE_ON_DEMAND = {"DebugMode": DebugMode, "DEBUG_MODE": DebugMode, "NanGuardMode": NanGuardMode}
+MODE_CLASSES: dict[str, type[Mode]] = {}  # by name, those that read the flags as they are made
 
 
 @filter_traceback
@@ -126,7 +97,7 @@ def get_mode(orig_string: Any) -> Mode:
         raise user_error(ValueError, f"the mode cannot be {orig_string!r}: {error}") from None
     if isinstance(mode, Mode):
         return mode
-    return _MADE_ON_DEMAND[mode]() if mode in _MADE_ON_DEMAND else predefined_modes.get(mode, FAST_RUN)
+    return MODE_CLASSES[mode]() if mode in MODE_CLASSES else predefined_modes.get(mode, FAST_RUN)
 
 
 def get_default_mode() -> Mode:

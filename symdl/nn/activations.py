@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl import Variable
 from symdl import tensor as T
+from symdl.graph import Variable
 
 sigmoid, tanh, softplus, elu = T.nnet.sigmoid, T.tanh, T.nnet.softplus, T.nnet.elu
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl import Variable
 from symdl import tensor as T
 from symdl.errors import filter_traceback, user_error
+from symdl.graph import Variable
 from symdl.nn.choices import positive
 from symdl.nn.layer import Context, Layer, Shape, as_mask
 from symdl.nn.plain import Dense

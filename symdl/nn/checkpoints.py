@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-import symdl
+from symdl.codegen.files import write_whole
 from symdl.errors import filter_traceback, user_error
+from symdl.graph import Variable
 from symdl.graph.shared_variables import SharedVariable, read_together, write_together
 from symdl.nn.holdings import Holdings, State
 from symdl.nn.layer import Layer
 from symdl.nn.optimizers import used_only_by
 from symdl.nn.random_keys import FOLDER, RandomKeys
-from symdl.storage import write_whole
 
 _FORMAT, _VERSION = "symdl_format", "1"
 _LOOSE = "symdl_loose"
@@ -90,7 +90,7 @@ def _gathered(given: Any) -> Any:
         return given.layer
     if isinstance(given, Layer | Mapping):
         return given
-    return [given] if isinstance(given, symdl.Variable) else list(given)
+    return [given] if isinstance(given, Variable) else list(given)
 
 
 def contents_of(given: Any, left_out: Collection[Any] = ()) -> Contents:

@@ -7,8 +7,8 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from symdl import Variable
 from symdl.errors import nearest, user_error
+from symdl.graph import Variable
 
 
 def chosen(given: Any, table: Mapping[str, Any], what: str) -> Callable[..., Any]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from symdl import Variable
 from symdl.errors import filter_traceback, user_error
+from symdl.graph import Variable
 from symdl.nn.layer import Context, Layer, Shape, as_mask
 from symdl.nn.tracing import calling, current_call, new_trace, recalled_mask, remember_mask
 

@@ -14,7 +14,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from symdl import Variable
+from symdl.graph import Variable
 from symdl.graph.compound import Compound
 from symdl.graph.shared_variables import SharedVariable
 from symdl.nn.random_keys import FOLDER, RandomKeys, reseed

@@ -8,15 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
-import symdl
-from symdl import Variable
 from symdl import tensor as T
+from symdl.configuration import config
 from symdl.errors import filter_traceback, user_error
+from symdl.graph import Variable
 from symdl.nn import initializers
 from symdl.nn.choices import chosen, positive
 from symdl.nn.holdings import Holder, Holdings
 from symdl.nn.random_keys import keys_behind
 from symdl.nn.tracing import Call, Context, calling, current_call, new_trace, recalled_mask, remember_mask
+from symdl.sharing import shared
 
 Shape = tuple[Any, ...]  # of one example. An extent that varies, such as a sequence's length, is None
 
@@ -100,7 +101,7 @@ class Layer(Holder):
         value = np.asarray(initializer if is_value else chosen(initializer, initializers.BY_NAME, "initializer")(shape))
         if value.ndim and value.shape != tuple(shape):
             raise user_error(ValueError, f"{self.name}.{name} has shape {tuple(shape)}, but was given {value.shape}")
-        return self.keep(name, symdl.shared(np.broadcast_to(value, shape).astype(symdl.config.floatX)), trainable)
+        return self.keep(name, shared(np.broadcast_to(value, shape).astype(config.floatX)), trainable)
 
     def keep(self, name: str, variable: Any, trainable: bool = False) -> Any:
         """Makes a shared variable a part of the layer's state."""
@@ -117,7 +118,7 @@ class Layer(Holder):
             wanted = f"a batch of examples of shape {self.input_shape}, so {1 + len(self.input_shape)} axes"
             raise user_error(TypeError, f"{self.name} takes {wanted}, but {x} has {x.ndim}")
         weights = [w.dtype for w, _ in self._own.values() if w.dtype in T.float_dtypes]
-        dtype = weights[0] if weights else x.dtype if x.dtype in T.float_dtypes else symdl.config.floatX
+        dtype = weights[0] if weights else x.dtype if x.dtype in T.float_dtypes else config.floatX
         outer, context = current_call(), replace(context, mask=as_mask(context.mask))
         with calling(outer or new_trace(self)) as caller:
             y = self._traced(T.cast(x, dtype) if self.takes_floats else x, context, caller)

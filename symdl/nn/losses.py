@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from symdl import Variable
 from symdl import tensor as T
 from symdl.errors import filter_traceback, user_error
+from symdl.graph import Variable
 from symdl.nn.layer import as_index, as_mask
 
 _NEVER = -1e30

@@ -7,11 +7,10 @@ from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
-from symdl import Variable
 from symdl import tensor as T
 from symdl.analysis.shapes import Shapes
+from symdl.graph import Variable, toposort
 from symdl.graph import primitives as P
-from symdl.graph import toposort
 
 _KEEP_AXES = (P.Map, P.Reduce, P.Accumulate, P.Composite, P.Rebroadcast, P.After, P.Scatter, P.Concat)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import symdl
-from symdl import Variable
+from symdl import distributed
 from symdl import tensor as T
 from symdl.control.state import after, read_state, write_state
 from symdl.errors import filter_traceback
+from symdl.graph import Variable
 from symdl.nn.choices import amount, fraction
 from symdl.nn.layer import Context, Shape
 from symdl.nn.plain import PerFeature
@@ -69,7 +69,7 @@ class BatchNormalization(_Normalization):
         def total(terms: Variable) -> Variable:
             if context.mask is not None and has_padding:
                 terms = T.switch(T.shape_padright(context.mask, x.ndim - context.mask.ndim), terms, 0)
-            return symdl.distributed.all_reduce(terms.sum(others)) if context.share else terms.sum(others)
+            return distributed.all_reduce(terms.sum(others)) if context.share else terms.sum(others)
 
         is_plain = not has_padding and not context.share
         count = T.cast(T.prod([x.shape[axis] for axis in others]), x.dtype) if is_plain else total(T.ones_like(x))

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-import symdl
-from symdl import OrderedUpdates, Variable
 from symdl import tensor as T
+from symdl.control.scans import OrderedUpdates
 from symdl.errors import filter_traceback, user_error
-from symdl.graph import reachable
+from symdl.graph import Variable, reachable
+from symdl.graph.shared_variables import SharedVariable
 from symdl.nn.choices import amount, fraction
+from symdl.sharing import shared
 
 
 class _Step:
@@ -36,7 +37,7 @@ class _Step:
             common = "'learning_rate', 'weight_decay', 'clip_norm' and 'clip_value'"
             raise user_error(TypeError, f"this optimizer has no option {name!r}; all of them have {common}")
         given, self.updates = list(parameters), OrderedUpdates()
-        if not given or not all(isinstance(p, symdl.compile.SharedVariable) for p in given):
+        if not given or not all(isinstance(p, SharedVariable) for p in given):
             raise user_error(TypeError, "the parameters must be one or more shared variables; is the layer built?")
         gradients = list(loss) if isinstance(loss, list | tuple) else T.grad(loss, given)
         if len(gradients) != len(given):
@@ -59,7 +60,7 @@ class _Step:
     @cached_property
     def taken(self) -> Variable:
         """How many steps came before this one."""
-        count = symdl.shared(np.int64(0), "step")
+        count = shared(np.int64(0), "step")
         self.updates[count] = count + 1
         return T.cast(count, "float64")
 
@@ -69,7 +70,7 @@ class _Step:
 
     def decayed(self, p: Any, role: str, keep: Any, more: Variable) -> Variable:
         """The new value of some state for a parameter, which starts at zero. Each optimizer has roles of its own."""
-        old = symdl.shared(np.zeros_like(p.get_value()), f"{p.name}.{role}", broadcastable=p.broadcastable)
+        old = shared(np.zeros_like(p.get_value()), f"{p.name}.{role}", broadcastable=p.broadcastable)
         self.updates[old] = _like(p, keep) * old + more
         return self.updates[old]
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-import symdl
-from symdl import Variable
 from symdl import tensor as T
 from symdl.control.state import after, read_state, write_state
 from symdl.errors import filter_traceback, user_error
+from symdl.graph import Variable
 from symdl.nn import activations, initializers
 from symdl.nn.choices import chosen, fraction, positive
 from symdl.nn.layer import Context, Layer, Shape, as_index
 from symdl.nn.tracing import is_new_draw
-from symdl.sandbox.rng_mrg import MRG_RandomStreams
+from symdl.random_streams import MRG_RandomStreams
+from symdl.transforms.cloning import clone
 
 _KEY_SPACING = 1 << 40  # a key grows by one each call
 
@@ -210,7 +210,7 @@ class Dropout(Layer):
         shape = [rows, *(x.shape[axis] for axis in range(1, x.ndim))]
         draw = next(self._draws if context.draws is None else context.draws)
         old, offset = read_state(self.key), T.constant(draw * _KEY_SPACING % 2**64, dtype="uint64")
-        noise = symdl.clone(self._noise, {self._count: math.prod(shape), self.key: old + offset})
+        noise = clone(self._noise, {self._count: math.prod(shape), self.key: old + offset})
         noise = after(noise, write_state(old, old + 1, noise)).reshape(shape)
         kept = (noise[start : start + x.shape[0]] if context.share else noise) >= self.rate
         return T.switch(kept, T.cast(x * (1 / (1 - self.rate)), x.dtype), 0)

@@ -10,11 +10,10 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-import symdl
-from symdl import Variable
-from symdl.graph import toposort
+from symdl.graph import Variable, toposort
 from symdl.graph.shared_variables import SharedVariable, read_together, write_together
 from symdl.random_streams.base import Streams
+from symdl.sharing import shared
 
 FOLDER = "random_keys."  # in the path of each
 
@@ -64,7 +63,7 @@ class RandomKeys:
         values = {key: self._first.get(name, np.zeros(0, key.dtype)) for name, key in self._keys.items()}
         for name, value in saved.items():
             if name not in self._keys and value.ndim == 1 and value.dtype.kind == "u":
-                self._keys[name] = symdl.shared(value[:0])
+                self._keys[name] = shared(value[:0])
             if name in self._keys:
                 own = self._first.get(name, np.zeros(value.size, self._keys[name].dtype))
                 if (own.dtype, own.shape) == (value.dtype, value.shape):

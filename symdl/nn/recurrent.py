@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-import symdl
-from symdl import Variable
 from symdl import tensor as T
+from symdl.control.scans import scan
 from symdl.errors import filter_traceback, user_error
+from symdl.graph import Variable
 from symdl.nn import activations, initializers
 from symdl.nn.choices import chosen, positive
 from symdl.nn.layer import Context, Layer, Shape, as_mask
@@ -85,7 +85,7 @@ class Recurrent(Layer):
             mask = T.unbroadcast(mask, 0, 1)
             x = T.switch(mask[:, :, None], x, 0)
         sequences = [T.cast(x, dtype).swapaxes(0, 1), *([] if mask is None else [mask.T])]
-        stacks, _ = symdl.scan(
+        stacks, _ = scan(
             self.step if mask is None else masked_step,
             sequences,
             starts,

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from symdl import Variable
 from symdl import tensor as T
+from symdl.graph import Variable
 from symdl.nn.choices import amount, positive
 
 Schedule = Callable[[Variable], Any]  # those here are partials, so that a model that has one can be pickled

@@ -13,10 +13,13 @@ from typing import Any
 
 import numpy as np
 
-import symdl
-from symdl import Variable
 from symdl import tensor as T
+from symdl.codegen.files import sole_writer
+from symdl.compile.function import function
+from symdl.configuration import config
+from symdl.distributed import job
 from symdl.errors import filter_traceback, user_error
+from symdl.graph import Variable
 from symdl.locks import new_lock
 from symdl.nn import checkpoints, initializers, losses, optimizers, targets
 from symdl.nn.choices import chosen, fraction, positive
@@ -41,7 +44,7 @@ from symdl.nn.training import (
     undeclared_keys,
     wait_for_all,
 )
-from symdl.storage import sole_writer
+from symdl.sharing import shared
 
 _MAKING_UPDATES = new_lock()  # a thread that saves must find the very state that `fit` uses
 _MISSED = "training.missed"
@@ -83,8 +86,8 @@ class Sequential(Chain):
         self, layers: Iterable[Layer] = (), input_shape: Any = None, name: str | None = None, trainable: bool = True
     ) -> None:
         self.measures: Measures = {}
-        self._seed = symdl.shared(initializers.generator.integers(2**62), "seed")  # of the shuffling
-        self._epochs = symdl.shared(np.int64(0), "epochs")
+        self._seed = shared(initializers.generator.integers(2**62), "seed")  # of the shuffling
+        self._epochs = shared(np.int64(0), "epochs")
         self._compiled = _Compiled()
         self._updates: OptimizerUpdates | None = None
         super().__init__(layers, input_shape, name, trainable)
@@ -160,7 +163,7 @@ class Sequential(Chain):
         if wanted is None or len(wanted) != len(given) or any(n not in (None, own) for n, own in zip(wanted, given)):
             raise user_error(ValueError, f"{self.name} takes examples of shape {wanted}, but those in x have {given}")
         layers = self.holdings().layers
-        dtype = self._compiled.dtype or symdl.config.floatX
+        dtype = self._compiled.dtype or config.floatX
         x = converted(data[0], dtype, layers)
         if not y:
             return [x]
@@ -186,7 +189,7 @@ class Sequential(Chain):
 
     def _for(self, purpose: Any, data: list[np.ndarray], make: Callable[[], Any]) -> Any:
         frozen = frozenset(self.holdings().frozen)
-        key = purpose, symdl.config.device, frozen, *((array.dtype, array.ndim) for array in data)
+        key = purpose, config.device, frozen, *((array.dtype, array.ndim) for array in data)
         if key not in (compiled := self._compiled).functions:
             compiled.functions[key] = make()
             compiled.note(self)  # a `forward` may have set attributes
@@ -196,12 +199,12 @@ class Sequential(Chain):
     def _outputs(self, purpose: str, data: list[np.ndarray], size: int, of: Callable[..., Any]) -> list[np.ndarray]:
         def make() -> Any:
             outputs = of(*(inputs := list(map(declared, data, "xy"))))
-            function = symdl.function(inputs, outputs, name=f"{self.name}.{purpose}", on_unused_input="ignore")
-            return function, undeclared_keys(self, outputs)
+            compiled = function(inputs, outputs, name=f"{self.name}.{purpose}", on_unused_input="ignore")
+            return compiled, undeclared_keys(self, outputs)
 
-        function, keys = self._for(purpose, data, make)
+        compiled, keys = self._for(purpose, data, make)
         self._random_keys.use(purpose, keys)
-        return in_batches(function, data, positive(size, "batch_size"))
+        return in_batches(compiled, data, positive(size, "batch_size"))
 
     @filter_traceback
     def predict(self, x: Any, batch_size: int = 256) -> np.ndarray:
@@ -253,8 +256,8 @@ class Sequential(Chain):
         data, held_out = self._split(data, validation_data, fraction(validation_split, "validation_split"))
         epochs = positive(epochs, "epochs", 0)
         stopping = EarlyStopping(self, math.inf if patience is None else positive(patience, "patience"))
-        is_shared_out = distributed and symdl.distributed.size() > 1
-        is_first = not is_shared_out or symdl.distributed.rank() == 0
+        is_shared_out = distributed and job.size() > 1
+        is_first = not is_shared_out or job.rank() == 0
         if checkpoint is not None and is_first and (Path(checkpoint).is_dir() or not Path(checkpoint).parent.is_dir()):
             raise user_error(
                 ValueError, f"the checkpoint must be a file in a folder that exists, not {str(checkpoint)!r}"

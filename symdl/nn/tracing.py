@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-import symdl
-from symdl import Variable
 from symdl import tensor as T
+from symdl.graph import Variable
 from symdl.nn.holdings import Holder, Holdings
 from symdl.nn.masks import Masks
+from symdl.transforms.cloning import clone
 
 Mask = Variable | None
 
@@ -93,4 +93,4 @@ def recalled_mask(layer: Holder, x: Variable, mask: Mask, otherwise: Callable[[]
     pairs = [(old, new) for old, new in ((old_x, x), (before, mask)) if old is not None and old is not new]
     if after is None or not pairs:
         return after
-    return symdl.clone(after, {old: T.cast(new, old.dtype) for old, new in pairs}, strict=False)
+    return clone(after, {old: T.cast(new, old.dtype) for old, new in pairs}, strict=False)

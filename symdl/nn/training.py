@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import symdl
-from symdl import OrderedUpdates, Variable
+from symdl import distributed
 from symdl import tensor as T
+from symdl.compile.function import function
+from symdl.configuration import config
+from symdl.control.scans import OrderedUpdates
 from symdl.errors import user_error
+from symdl.graph import Variable
 from symdl.graph.shared_variables import read_together, write_together
 from symdl.nn.holdings import Holdings
 from symdl.nn.layer import Context
@@ -24,6 +27,7 @@ from symdl.nn.optimizers import used_only_by
 from symdl.nn.progress import Progress
 from symdl.nn.random_keys import keys_behind
 from symdl.nn.tracing import calling, new_trace
+from symdl.sharing import shared
 
 if TYPE_CHECKING:
     from symdl.nn.sequential import Sequential
@@ -57,7 +61,7 @@ class OptimizerUpdates:
 
     def __init__(self, gradients: dict[Any, Variable], make: Callable[[], Any]) -> None:
         self.gradients = gradients
-        self.missed = symdl.shared(np.zeros(len(gradients), "int64"), "missed")  # by each weight, as it was frozen
+        self.missed = shared(np.zeros(len(gradients), "int64"), "missed")  # by each weight, as it was frozen
         for n, gradient in enumerate(gradients.values()):
             gradient.tag.missed = T.cast(self.missed[n], "float64")
         self.updates = OrderedUpdates(make())
@@ -93,7 +97,7 @@ def measured(model: Sequential, x: Variable, y: Variable, context: Context) -> l
         values = T.as_tensor_variable(measure(predictions, y, **{"mask": mask} if takes_mask else {}))
         if not values.ndim:
             raise user_error(TypeError, f"the {name} must give a value for each example, not their mean")
-        values = values if values.dtype in T.float_dtypes else T.cast(values, symdl.config.floatX)
+        values = values if values.dtype in T.float_dtypes else T.cast(values, config.floatX)
         within = range(1, values.ndim)
         if mask is None or values.ndim < mask.ndim:
             count = T.cast(math.prod(values.shape[axis] for axis in within), values.dtype)
@@ -111,13 +115,13 @@ class Trainer:
     """
 
     def __init__(self, model: Sequential, data: list[np.ndarray], is_shared_out: bool) -> None:
-        self._data = [symdl.shared(x[:0], name) for x, name in zip(data, ("x", "y"))]
+        self._data = [shared(x[:0], name) for x, name in zip(data, ("x", "y"))]
         self._zeros = np.zeros(2 * len(model.measures))
-        self._totals = symdl.shared(self._zeros, "totals")
+        self._totals = shared(self._zeros, "totals")
         rows = own = T.lvector("rows")
         share = None
         if is_shared_out:
-            rank, size, count = symdl.distributed.rank(), symdl.distributed.size(), rows.shape[0]
+            rank, size, count = distributed.rank(), distributed.size(), rows.shape[0]
             share = count * rank // size, count
             own = rows[share[0] : count * (rank + 1) // size]
         context = Context(training=True, share=share, draws=itertools.count())
@@ -130,13 +134,13 @@ class Trainer:
         self.keys = undeclared_keys(model, sums)
         if is_shared_out:
             gradients = T.grad(sums[0], parameters, disconnected_inputs="ignore")
-            everyones = symdl.distributed.all_reduce([*sums, *gradients])
+            everyones = distributed.all_reduce([*sums, *gradients])
             sums, gradients = everyones[: len(sums)], [g / T.maximum(everyones[1], 1) for g in everyones[len(sums) :]]
         else:
             gradients = T.grad(sums[0] / T.maximum(sums[1], 1), parameters, disconnected_inputs="ignore")
         updates, givens = model.optimizer_updates().applied(dict(zip(parameters, gradients)))
         updates = updates + {self._totals: self._totals + T.stack([T.cast(more, "float64") for more in sums])}
-        self.step = symdl.function([rows], updates=updates, givens=givens, name=f"{model.name}.fit")
+        self.step = function([rows], updates=updates, givens=givens, name=f"{model.name}.fit")
 
     def changed_among(self, variables: Sequence[Any]) -> list[Any]:
         """Those that a step may leave not finite."""
@@ -197,21 +201,21 @@ def in_batches(function: Callable[..., list[np.ndarray]], data: list[np.ndarray]
 
 def _once(outputs: Any = None, updates: Any = None) -> Any:
     """Runs what is too seldom needed to be worth compiling."""
-    return symdl.function([], outputs, "FAST_COMPILE", updates, no_default_updates=True)()
+    return function([], outputs, "FAST_COMPILE", updates, no_default_updates=True)()
 
 
 def wait_for_all() -> None:
-    _once(symdl.distributed.all_reduce(np.int64(0)))
+    _once(distributed.all_reduce(np.int64(0)))
 
 
 def start_alike(state: Sequence[Any], data: Sequence[np.ndarray], *options: Any) -> None:
     """Gives all processes the first one's state, and refuses data or options that are plainly not the same."""
     sample = (array[:: 1 + len(array) // 100].tobytes() for array in data)
     mark = zlib.crc32(b"".join([repr([*options, *(array.shape for array in data)]).encode(), *sample]))
-    if _once(symdl.distributed.all_reduce(np.array([mark, -mark]), "max")).sum():
+    if _once(distributed.all_reduce(np.array([mark, -mark]), "max")).sum():
         problem = "the processes have different data, batch_size or shuffle"
         raise user_error(ValueError, f"{problem}; give all of them the same, or distributed=False")
-    _once(updates=list(zip(state, symdl.distributed.broadcast(state))))
+    _once(updates=list(zip(state, distributed.broadcast(state))))
 
 
 class EarlyStopping:
@@ -223,7 +227,7 @@ class EarlyStopping:
         if self.patience == math.inf:
             return False
         if is_shared_out:  # unlike machines may round a validation loss apart, and all must stop together
-            loss = float(_once(symdl.distributed.broadcast(np.float64(loss))))
+            loss = float(_once(distributed.broadcast(np.float64(loss))))
         self.waited += 1
         if loss < self.lowest:
             self.lowest, self.waited = loss, 0

@@ -11,8 +11,8 @@ from symdl.control.state import after
 from symdl.errors import NullTypeGradError, user_error
 from symdl.graph import Variable
 from symdl.graph.shared_variables import SharedVariable
+from symdl.graph.storable import Storable
 from symdl.graph.types import dtype_name
-from symdl.storage import Storable
 from symdl.tensor.conversion import common_dtype, constant_value
 from symdl.tensor.guards import provided
 from symdl.tensor.layout import as_shape, extent, index_constant

@@ -13,7 +13,7 @@ from symdl import tensor as T
 from symdl.control.state import read_state, write_state
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
-from symdl.graph.shared_variables import shared
+from symdl.graph.shared_variables import shared_tensor
 from symdl.random_streams import categorical
 from symdl.random_streams.base import Streams, as_probabilities, draw_shape, leading_shape, result_dtype
 from symdl.random_streams.threefry import fractions
@@ -70,7 +70,7 @@ class MRG_RandomStreams(Streams):
         """A new random variable: `transform` of `count` uniform tensors."""
         if 0 in map(constant_value, shape):
             raise user_error(ValueError, f"the size of a draw must be positive, unlike {tuple(shape)}")
-        key = shared(self._deal(), broadcastable=[True])
+        key = shared_tensor(self._deal(), broadcastable=[True])
         old = read_state(key)
         sample = transform(*fractions(old, shape, "float32" if precision == "float32" else "float64", count))
         return self._adopt(sample, dtype, key, write_state(old, old + 1, sample))

@@ -21,8 +21,8 @@ from symdl.graph import Variable
 from symdl.graph.compound import Compound, CompoundType
 from symdl.graph.operators import Operators
 from symdl.graph.shared_variables import SharedVariable, read_together, write_together
+from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType, as_numbers, dtype_name
-from symdl.storage import Storable
 from symdl.tensor.layout import extent, extents
 
 INDEX = "int32"
@@ -108,7 +108,9 @@ def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
     """A function of the package, which is built on this module."""
 
     def method(*args: Any, **keywords: Any) -> Any:
-        return getattr(sys.modules["symdl.sparse"], name)(*(args[::-1] if reflected else args), **keywords)
+        from symdl import sparse
+
+        return getattr(sparse, name)(*(args[::-1] if reflected else args), **keywords)
 
     return method
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from symdl.codegen.files import sole_writer, write_whole
+from symdl.codegen.files import write_whole
 
-__all__ = ["sole_writer", "write_whole"]
+__all__ = ["restore", "write_whole"]
 VERSION = 2
 
 
@@ -22,20 +22,3 @@ def restore(version: int, kind: str, *fields: Any) -> Any:
     if version > VERSION:
         raise pickle.UnpicklingError(f"a newer symdl wrote this, in format {version}; this one reads up to {VERSION}")
     return reading.restored(kind, fields)
-
-
-class Storable:
-    """Pickles as its kind, if it has one, and its attributes. A subclass that a user defines goes by its own name."""
-
-    __slots__ = ()
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        from symdl.storage import writing
-
-        return writing.reduced(self) or super().__reduce_ex__(protocol)
-
-    def __copy__(self) -> Any:
-        twin = object.__new__(type(self))
-        state: Any = self.__getstate__()
-        vars(twin).update(state or {})
-        return twin

@@ -49,8 +49,8 @@ VALUES = {
 # These are stored as their attributes.
 OBJECTS = {
     "mode": "lowering.modes:Mode",
-    "debug mode": "lowering.modes:DebugMode",
-    "nan guard mode": "lowering.modes:NanGuardMode",
+    "debug mode": "inspecting.modes.checking:DebugMode",
+    "nan guard mode": "inspecting.modes.checking:NanGuardMode",
     "sparse variable": "sparse.variables:SparseVariable",
     "sparse shared variable": "sparse.variables:SparseSharedVariable",
     "updates": "control.scans:OrderedUpdates",

@@ -14,11 +14,14 @@ from operator import is_
 from types import FunctionType, MethodType
 from typing import Any
 
+from symdl.compile.base import Function
+from symdl.control.scans import OrderedUpdates
 from symdl.graph import Constant, Primitive, Tag, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.shared_variables import Cell, SharedVariable, Snapshot
+from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType, TupleType
-from symdl.storage import VERSION, Storable, restore
+from symdl.storage import VERSION, restore
 from symdl.storage.kinds import METHODS, OBJECTS, VALUES, kind_of
 from symdl.tensor.scalar_op import BY_NAME, ScalarOp
 from symdl.transforms.overrides import NullType
@@ -194,6 +197,8 @@ def _fields(value: Any) -> tuple[Any, ...] | None:
             return "scalar", name
         case P.Loop(body, sequences, carries, row_extents, stops, truncate):  # whose checks are collected again
             return "loop", body.parameters, body.written, sequences, carries, row_extents, stops, truncate
+        case Function():
+            return "function", value._arguments()
         case TupleType():
             return "tuple type", value.items
         case NullType():
@@ -221,12 +226,10 @@ def reduced(value: Any) -> Any:
         return restore, (_PROGRESS, "node", _Later(_described, value, charges)), _Later(_attributes, value, charges)
     if isinstance(value, Tag):
         return getattr, (value._variable, "tag")
+    if isinstance(value, OrderedUpdates):
+        return restore, (VERSION, "updates"), None, None, iter(value.items())
     if (fields := _fields(value)) is not None:
         return restore, (_PROGRESS, *encoded(fields))
     if (kind := kind_of(type(value))) in OBJECTS:
         return restore, (_PROGRESS, kind), encoded(value.__getstate__())
     return None if isinstance(value, Storable) else value.__reduce_ex__(2)
-
-
-def reduced_function(arguments: dict[str, Any]) -> tuple[Any, ...]:
-    return restore, (_PROGRESS, "function", encoded(arguments))

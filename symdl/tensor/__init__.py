@@ -1,13 +1,11 @@
 """Theano's tensor language, written as plain functions over symdl's primitives."""
 
 # mypy: implicit-reexport
-import importlib.util
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-import symdl
-from symdl.errors import filter_traceback, nearest
+from symdl.errors import filter_traceback
 from symdl.graph import Constant, Variable
 from symdl.tensor import layout, nnet, scalar_op, short_vectors
 from symdl.tensor.arranging import (
@@ -29,7 +27,7 @@ from symdl.tensor.extra_ops import bartlett, bincount, diff, ravel_multi_index, 
 from symdl.tensor.guards import Assert, assert_, assert_op, specify_shape
 from symdl.tensor.indexing import inc_subtensor, set_subtensor, subtensor, take, take_along_axis
 from symdl.tensor.inspection import Elemwise, NotScalarConstantError, extract_constant, get_scalar_constant_value
-from symdl.tensor.kinds import TensorVariable
+from symdl.tensor.tensor_variable import TensorVariable
 from symdl.tensor.layout import (
     addbroadcast, concatenate, dimshuffle, flatten, get_vector_length, horizontal_stack, join, patternbroadcast,
     reshape, shape, shape_padaxis, shape_padleft, shape_padright, squeeze, stack, swapaxes, transpose, unbroadcast,
@@ -58,7 +56,7 @@ int_dtypes, uint_dtypes = list(of_kinds("i")), list(of_kinds("u"))
 float_dtypes, continuous_dtypes = list(of_kinds("f")), list(of_kinds("f"))
 complex_dtypes: list[str] = []
 
-if TYPE_CHECKING:  # the commonest of the names that are made or loaded at run time
+if TYPE_CHECKING:  # the commonest of the names that are made at run time, here or in symdl.wiring
     from symdl.transforms.gradient import Lop, Rop, grad, hessian, jacobian
     from symdl.inspecting.modes.finite_differences import verify_grad
 
@@ -66,6 +64,8 @@ if TYPE_CHECKING:  # the commonest of the names that are made or loaded at run t
     scalar = vector = matrix = row = col = tensor3 = tensor4 = tensor5 = _constructor
     iscalar = ivector = imatrix = lscalar = lvector = lmatrix = _constructor
     fscalar = fvector = fmatrix = ftensor3 = ftensor4 = dscalar = dvector = dmatrix = dtensor3 = dtensor4 = _constructor
+
+    def __getattr__(name: str) -> Any: ...
 
 
 def _published(name: str, function: Any) -> Any:
@@ -81,12 +81,3 @@ globals().update({
     for name, value in globals().items()
     if isinstance(value, FunctionType) and value.__module__.startswith(f"{__name__}.")
 })  # fmt: skip
-
-
-def __getattr__(name: str) -> Any:
-    """What is built on this package, and so cannot be imported while it loads."""
-    if name in ("grad", "verify_grad", "Rop", "Lop", "jacobian", "hessian", "consider_constant"):
-        return getattr(symdl.gradient, name)
-    if name[:1].isalpha() and name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"symdl.tensor has no {name!r}; the nearest name is {nearest(name, globals())!r}")

@@ -10,8 +10,8 @@ from typing import Any
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Reshape
+from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType
-from symdl.storage import Storable
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.elementwise import eq
 from symdl.tensor.external import computed_by

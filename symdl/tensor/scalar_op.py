@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symdl import hooks
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.dtypes import DTYPES, FLOATS
 from symdl.codegen.ir.expr import Expr
@@ -89,9 +90,7 @@ class ScalarOp:
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from symdl.storage import writing
-
-        return writing.reduced(self)
+        return hooks.reduced(self)
 
     @filter_traceback
     def __call__(self, *operands: Any) -> Variable:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symdl.graph import Variable
-from symdl.storage import Storable
+from symdl.graph.storable import Storable
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import zeros_like
 from symdl.tensor.diagonals import tril, triu

@@ -17,8 +17,8 @@ from symdl.control.state import written_state
 from symdl.errors import MissingInputError, NullTypeGradError, filter_traceback, user_error
 from symdl.graph import Apply, Constant, Variable, mentioning, replace, toposort
 from symdl.graph.shared_variables import SharedVariable
+from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType
-from symdl.storage import Storable
 from symdl.tensor.callbacks import callback
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import extents

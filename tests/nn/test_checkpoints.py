@@ -226,7 +226,7 @@ def test_fit_keeps_its_checkpoint_from_statistics_and_moments_that_overflow(firs
 
 
 def test_fit_refuses_a_checkpoint_that_another_process_is_training_into(tmp_path):
-    code = "import sys, symdl.storage as s\nwith s.sole_writer(sys.argv[1]): print(flush=True), input()"
+    code = "import sys, symdl.codegen.files as s\nwith s.sole_writer(sys.argv[1]): print(flush=True), input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, tmp_path / "file"], **pipes) as other:
         other.stdout.readline()

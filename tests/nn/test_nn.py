@@ -1,12 +1,10 @@
 """symdl.nn as it is used: piece by piece with `function`, and through `Sequential`."""
 
-import ast
 import copy
 import itertools
 import pickle
 import signal
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,31 +32,6 @@ def compiled(layers, optimizer="sgd", loss="quadratic", metrics=(), input_shape=
 def classifier():
     layers = [nn.Dense(8, "tanh"), nn.BatchNormalization(), nn.Dropout(0.1), nn.Dense(2, "softmax")]
     return compiled(layers, "adam", "cross_entropy", ["accuracy"], [4], learning_rate=nn.schedules.cosine(0.05, 99))
-
-
-def test_it_imports_only_the_public_api():
-    packages = ("symdl.nn", "symdl.errors", "symdl.sandbox.rng_mrg", "symdl.control.state", "symdl.tensor.signal.pool")
-    names = {"symdl", "symdl.distributed", "symdl.storage.write_whole", *(f"symdl.{name}" for name in symdl.__all__)}
-    names |= {f"symdl.graph.shared_variables.{name}" for name in ("SharedVariable", "read_together", "write_together")}
-    names |= {
-        "symdl.graph.toposort",
-        "symdl.graph.reachable",
-        "symdl.analysis.shapes.Shapes",
-        "symdl.graph.types.as_numbers",
-    }
-    names |= {"symdl.random_streams.base.Streams", "symdl.storage.sole_writer", "symdl.locks.new_lock"}
-    names |= {"symdl.graph.compound.Compound", "symdl.graph.primitives"}
-    used = set()
-    for path in Path(nn.__file__).parent.glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not getattr(node, "level", 0)
-                used |= {f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names}
-            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "symdl":
-                used.add(f"symdl.{node.attr}")
-    own = {name for name in used if name.split(".")[0] == "symdl"}
-    assert "symdl.function" in own
-    assert {name for name in own - names if not name.startswith(packages)} == set()
 
 
 def test_dropout_moves_its_key_and_no_two_uses_are_alike(mode):

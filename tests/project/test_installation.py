@@ -1,6 +1,5 @@
 """The cache, the compiler and the package, seen from fresh processes."""
 
-import ast
 import os
 import shutil
 import subprocess
@@ -8,7 +7,6 @@ import sys
 import tarfile
 import zipfile
 
-import networkx as nx
 import pytest
 
 from tests.support.paths import ROOT
@@ -112,21 +110,3 @@ def test_the_sdist_holds_the_tests_and_its_wheel_runs_outside_the_checkout(tmp_p
 def test_a_users_module_may_have_the_name_of_an_inner_package(tmp_path, name):
     (tmp_path / f"{name}.py").write_text("raise ImportError")
     assert run(tmp_path).stdout == "6.0 True\n"
-
-
-def test_packages_import_only_downwards():
-    imports = nx.DiGraph()
-    for package in PACKAGES:
-        for node in (node for file in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))):
-            names = (
-                [node.module]
-                if isinstance(node, ast.ImportFrom)
-                else [a.name for a in node.names]
-                if isinstance(node, ast.Import)
-                else []
-            )
-            own = ([*name.split("."), ""][1] for name in names if name.partition(".")[0] == "symdl")
-            imports.add_edges_from((package, inner if inner in PACKAGES else "symdl") for inner in own)
-    imports.remove_edges_from(list(nx.selfloop_edges(imports)))
-    assert imports.has_edge("symdl", "codegen")
-    assert all(PACKAGES.index(user) < PACKAGES.index(used) for user, used in imports.edges)

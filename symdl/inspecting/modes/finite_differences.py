@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-import symdl
 from symdl import tensor as T
+from symdl.compile.function import function
 from symdl.errors import GradientError, filter_traceback, user_error
 from symdl.graph import Variable
+from symdl.transforms.gradient import grad
 
 
 @filter_traceback
@@ -45,9 +46,9 @@ def verify_grad(
     abs_tol, rel_tol = ((1e-2 if single else 1e-4) if tol is None else tol for tol in (abs_tol, rel_tol))
     weights = T.TensorType("float64", output.broadcastable)()
     cost = T.sum(weights * output)
-    build = functools.partial(symdl.function, mode=mode, on_unused_input="ignore")
+    build = functools.partial(function, mode=mode, on_unused_input="ignore")
     measure = build([*inputs, weights], cost)
-    differentiate = build([*inputs, weights], symdl.grad(cost, inputs, disconnected_inputs="ignore"))
+    differentiate = build([*inputs, weights], grad(cost, inputs, disconnected_inputs="ignore"))
     shape = build(inputs, output.shape)(*point)
     rng = rng or np.random.default_rng(0)
     for _ in range(n_tests):

@@ -17,9 +17,9 @@ from symdl.compile.interpreted import InterpretedFunction
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
+from symdl.inspecting.modes.checking import NanGuardMode
 from symdl.interpreter.evaluation import Interpreter, Trips, Values
 from symdl.lowering.computation import Computation
-from symdl.lowering.modes import NanGuardMode
 from symdl.tensor.conversion import is_float
 from symdl.tensor.elementwise import isinf, isnan, switch
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symdl.compile.base import Function
-from symdl.gof.graph import FunctionGraph
 from symdl.graph import Variable, replace
+from symdl.graph.owners import FunctionGraph
 from symdl.graph.shared_variables import SharedVariable
 from symdl.inspecting.notation.folding import Formulas, Notation, folded_terms, names_of, pass_on_names, shown
 from symdl.inspecting.notation.terms import ATOM, Term, plain_name, quoted, shortened
 from symdl.inspecting.notation.translation import KnownShapes, translated
-from symdl.printing import outputs_and_updates
+from symdl.inspecting.roots import outputs_and_updates
 
 _LINES = {
     "for": "for {name} in {expression}:", "if": "if {expression}:", "else": "else:", "until": "until {expression}",

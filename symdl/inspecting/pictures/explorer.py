@@ -27,7 +27,7 @@ from symdl.inspecting.notation.listing import Statement, listing
 from symdl.inspecting.notation.terms import plain_name, printable
 from symdl.inspecting.pictures.diagram import LEAVES, Diagram, Group, heading, svg_element
 from symdl.inspecting.pictures.drawing import check_path, write
-from symdl.printing import split_roots
+from symdl.inspecting.roots import split_roots
 from symdl.rewrite.engine import Firing, Rule
 
 _MOST_NODES = 30_000  # with more it is not worth the time to count its statements

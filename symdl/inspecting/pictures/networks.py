@@ -9,7 +9,7 @@ from symdl.errors import filter_traceback
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph.primitives import Loop
 from symdl.graph.shared_variables import SharedVariable
-from symdl.printing import outputs_and_updates
+from symdl.inspecting.roots import outputs_and_updates
 
 if TYPE_CHECKING:
     import networkx

@@ -1,7 +1,7 @@
 """The parts of neural networks: activations, losses, convolutions and normalisation."""
 
 from symdl.tensor.elementwise import sigmoid, softplus
-from symdl.tensor.nnet import abstract_conv, blocksparse, bn, conv, conv3d2d, ctc, dnn, neighbours
+from symdl.tensor.nnet import abstract_conv, blocksparse, bn, conv, conv3d2d, dnn, neighbours
 from symdl.tensor.nnet.abstract_conv import (
     causal_conv1d,
     conv2d_grad_wrt_inputs,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar
 
-import symdl
+from symdl import hooks
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Correlate, Reshape
@@ -91,7 +91,7 @@ def _of_rank(value: Any, ndim: int, what: str) -> Variable:
 def _pulled_back(linear: Callable[[Variable], Variable], shape: Sequence[Variable], g: Variable) -> Variable:
     """The transpose of a linear function of a tensor of this shape."""
     point = zeros(shape, g.dtype)
-    return symdl.grad((linear(point) * g).sum(), point)
+    return hooks.grad((linear(point) * g).sum(), point)
 
 
 @dataclass

@@ -1,4 +1,7 @@
-"""The loss of connectionist temporal classification."""
+"""The loss of connectionist temporal classification.
+
+It lies at Theano's path, but is built on loops, and so nothing in `symdl.tensor` imports it.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-import symdl
+from symdl.control.scans import foldl
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor.conversion import as_tensor_variable
@@ -48,7 +51,7 @@ def ctc(activations: Any, labels: Any, input_lengths: Any) -> Variable:
         return switch(running, logsumexp(stack(ways), 0) + emission, paths)
 
     start = switch(eq(state, 0), zeros_like(states, emissions.dtype), _NEVER)
-    paths, _ = symdl.foldl(step, [emissions, positions(emissions, 0) < lengths[:, None]], start)
+    paths, _ = foldl(step, [emissions, positions(emissions, 0) < lengths[:, None]], start)
     last = 2 * sum(real, 1, keepdims=True)
     total = logsumexp(switch(eq(state, last) | eq(state, last - 1), paths, _NEVER), 1)
     return switch(total < _NEVER / 2, np.inf, -total)
