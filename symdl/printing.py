@@ -81,7 +81,7 @@ class Print(Op):
 
     def make_node(self, *inputs: Any) -> Apply:
         (x,) = map(as_tensor_variable, inputs)
-        return Apply(self, [x], [x.type()])
+        return Apply(self, [x], [x.type.placeholder()])
 
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         self.global_fn(self, inputs[0])

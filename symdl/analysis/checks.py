@@ -18,7 +18,8 @@ from symdl.errors import built_at, user_error
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.tensor.conversion import constant_value, is_float
-from symdl.tensor.layout import extents, never_negative, product
+from symdl.tensor.layout import extents, inferable, never_negative, product
+from symdl.tensor.scalar_op import CAST, is_map
 from symdl.tensor.short_vectors import picked_element
 
 Evaluate = Callable[[Variable], np.ndarray]
@@ -42,7 +43,7 @@ class Check:
 def _named_source(x: Variable) -> Variable:
     """The variable that the user knows, behind the casts and padding that operations add."""
     source = x
-    while source.name is None and source.op is not None and source.op.name in ("cast", "dimshuffle", "rebroadcast"):
+    while source.name is None and (is_map(source, CAST) or isinstance(source.op, P.DimShuffle | P.Rebroadcast)):
         source = source.inputs[0]
     return source
 
@@ -98,7 +99,7 @@ class _Collector:
         def explain(evaluate: Evaluate) -> str:
             models = (n.inputs[0] for n in map(picked_element, wanted) if isinstance(n.op, P.Size))
             lines = [self._described(evaluate, x) for x in list(dict.fromkeys([*culprits, *models]))[:_MOST_NAMED]]
-            shown = (-1 if n.op and n.op.name == "inferable" else int(evaluate(n)) for n in wanted)
+            shown = (-1 if is_map(n, inferable) else int(evaluate(n)) for n in wanted)
             return "\n  ".join([problem.format(tuple(shown)), *lines])
 
         return Check(node, condition, error, explain)

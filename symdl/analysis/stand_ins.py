@@ -25,7 +25,7 @@ def as_pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
 def as_type_of(model: Variable, value: Any, role: str) -> Variable:
     """`value` as a stand-in for `model`, provided that nothing is lost."""
     x = as_tensor_variable(value)
-    lossless = common_dtype([x, model.type()]) == model.dtype
+    lossless = common_dtype([x, model.type.placeholder()]) == model.dtype
     if not lossless and x.literals is not None:
         with np.errstate(all="ignore"):
             lossless = np.array_equal(x.literals.astype(model.dtype), x.literals)

@@ -45,7 +45,7 @@ def _check_inputs(inputs: Sequence[Variable]) -> None:
 
 def _replacements(inputs: Sequence[Variable], givens: Any) -> dict[Variable, Variable]:
     """Each input's stand-in, which cuts off whatever it was computed from, and the givens."""
-    cuts = {x: x if x.op is None else x.type(x.name) for x in inputs}
+    cuts = {x: x if x.op is None else x.type.placeholder(x.name) for x in inputs}
     given = {}
     for old, new in as_pairs(givens, "givens"):
         if not isinstance(old, Variable):

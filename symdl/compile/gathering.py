@@ -11,8 +11,9 @@ from symdl.lowering.computation import Out
 @cache
 def gatherer(number: int, ndim: int, source: str, target: str) -> Function:
     """A function from a flat array, an offset, each axis's length and each one's stride, to a row-major array."""
-    flat, offset = TensorType(source, [False])(), TensorType("int64", [])()
-    lengths, steps = [offset.type() for _ in range(ndim)], [offset.type() for _ in range(ndim)]
+    flat, offset = TensorType(source, [False]).placeholder(), TensorType("int64", []).placeholder()
+    lengths = [offset.type.placeholder() for _ in range(ndim)]
+    steps = [offset.type.placeholder() for _ in range(ndim)]
     place = offset
     for length, step in zip(lengths, steps):
         place = place[..., None] + T.arange(length) * step

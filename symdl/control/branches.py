@@ -76,7 +76,7 @@ def _one_side(
     """`starts`, replaced by the first side if `test` holds and otherwise by the second."""
     values = starts
     for side, iterations in zip(sides, (test, ~test)):
-        old = [x.type() for x in side]
+        old = [x.type.placeholder() for x in side]
         if in_place := {start: x for start, x in zip(starts, old) if _is_there(start, outside)}:
             side = replace(side, {x: x for x in outside} | in_place)  # the other side has not run if this one does
         inside = frozenset(x for x in toposort(side, outside) if x.op is not None)

@@ -38,7 +38,7 @@ def constants_in(body: P.Body) -> set[Variable]:
 
 def row_of(sequence: Variable) -> Variable:
     """A placeholder for one row."""
-    return sequence.type.clone(broadcastable=sequence.broadcastable[1:])(sequence.name)
+    return sequence.type.clone(broadcastable=sequence.broadcastable[1:]).placeholder(sequence.name)
 
 
 def _row_extents(
@@ -52,7 +52,7 @@ def _row_extents(
 
     They do not look behind the `outer` values that an iteration reads, as `givens` may replace those.
     """
-    opaque = {x: x.type() for x in outer if x.op is not None and x.ndim}
+    opaque = {x: x.type.placeholder() for x in outer if x.op is not None and x.ndim}
     inside = decompose([n for y in replace(outputs, opaque) for n in extents(y)])
     first = {row: sequence[0] for row, sequence in rows.items()} | {carry.old: carry.initial for carry in carries}
     read = set(inside)
@@ -143,7 +143,7 @@ def loop(
     folded = {x for x in edges if isinstance(x, Constant) and x.data.size <= 64 and (built is None or x in built)}
     outer = [x for x in edges if x not in varying and x not in folded]
     row_extents = _row_extents(count, outputs, rows, carries, outer)
-    constants = {x: x.type(x.name) for x in (*outer, *(n for own in row_extents for n in own))}
+    constants = {x: x.type.placeholder(x.name) for x in (*outer, *(n for own in row_extents for n in own))}
     position = {x: n for n, x in enumerate(constants, 1 + len(placeholders))}
     places = tuple(tuple(position[n] for n in own) for own in row_extents)
     parameters, written = (*placeholders, *constants.values()), tuple(replace(results, constants))

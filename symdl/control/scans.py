@@ -138,7 +138,7 @@ def _states(outputs_info: Any, dtypes: Mapping[int, str]) -> list[tuple[list[tup
             raise user_error(ValueError, f"the taps of an output must be negative, unlike {taps}")
         initial = T.cast(initial, dtypes.get(position, initial.dtype))
         starts = [initial] if taps == [-1] else [initial[n] for n in range(-min(taps))]
-        states.append(([(x.type(initial.name), x) for x in starts], taps))
+        states.append(([(x.type.placeholder(initial.name), x) for x in starts], taps))
     return states
 
 
@@ -147,7 +147,7 @@ def _widened_dtypes(outputs_info: Any, outputs: Sequence[Variable]) -> dict[int,
     dtypes = {}
     for position, (given, y) in enumerate(zip(_listed(outputs_info), outputs)):
         initial, _ = _with_taps(given, "initial", -1)
-        if initial is not None and initial.dtype != y.dtype and common_dtype([initial, y.type()]) == y.dtype:
+        if initial is not None and y.dtype == common_dtype([initial, y.type.placeholder()]) != initial.dtype:
             dtypes[position] = y.dtype
     return dtypes
 

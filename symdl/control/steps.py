@@ -40,7 +40,7 @@ class Step:
 
         plain, self._written = discharge(roots, lambda state: state not in assigned, self._outside)
         new_values = dict(zip(assigned, plain[len(results) :])) | self._written
-        placeholders: dict[Variable, Variable] = {x: x.type(x.name) for x in new_values}
+        placeholders: dict[Variable, Variable] = {x: x.type.placeholder(x.name) for x in new_values}
         traced = replace([*plain[: len(results)], *new_values.values()], self._outside | placeholders)
         self.results = traced[: len(results)]
         self.carries = {
@@ -53,7 +53,7 @@ class Step:
         plainly_read = {*roots, *(x for node in order if node in varying and node not in reads for x in node.inputs)}
         for x in filter(plainly_read.__contains__, self._written):
             self._for_reads.append(self.carries[x]._replace(initial=x))
-            old = x.type(x.name)
+            old = x.type.placeholder(x.name)
             own = {read: old for read in reads if x in read.inputs}
             (new,) = replace([new_values[x]], self._outside | placeholders | own)
             self.carries[x] = Carry(old, read_state(x), new)

@@ -167,8 +167,8 @@ class Operators:
     def __bool__(self) -> bool:
         if self._variable.in_python is not None:
             return bool(self._variable.in_python)
-        op = self._variable.op
-        if op is not None and op.name in _ORDERINGS:
+        tensor = symdl.tensor
+        if tensor.scalar_op.is_map(self._variable, tensor.lt, tensor.le, tensor.gt, tensor.ge):
             raise user_error(TypeError, "a symbolic comparison has no truth value; use tensor.switch")
         return True
 

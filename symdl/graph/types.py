@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import sys
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -64,13 +63,16 @@ class TensorType(Storable):
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join('1' if flag else '?' for flag in self.broadcastable)}]"
 
-    def __call__(self, name: str | None = None) -> Variable:
+    def placeholder(self, name: str | None = None) -> Variable:
+        """An input of symdl's own making, such as the parameter of a loop."""
         from symdl.graph.variables import Variable
 
-        variable = Variable(self, name=name)
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        if not caller.startswith("symdl.") or caller == "symdl.tensor.constructors":
-            variable.is_declared = True
+        return Variable(self, name=name)
+
+    def __call__(self, name: str | None = None) -> Variable:
+        """An input that the user declares."""
+        variable = self.placeholder(name)
+        variable.is_declared = True
         return variable
 
     make_variable = __call__

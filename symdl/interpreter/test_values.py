@@ -44,7 +44,7 @@ def _computed(node: Variable, values: list[Any]) -> Any:
         return values[0][node.op.index]
     if isinstance(node.op, Size):
         return np.array(values[0].shape[node.op.axis])
-    stand_ins = [x if isinstance(x, Constant) else x.type(x.name) for x in node.inputs]
+    stand_ins = [x if isinstance(x, Constant) else x.type.placeholder(x.name) for x in node.inputs]
     twin = node.recomputed(stand_ins)
     roots = made_lazy(items(twin) if node.dtype == "tuple" else [twin])
     try:

@@ -190,7 +190,7 @@ class Dropout(Layer):
 
     @filter_traceback
     def __init__(self, rate: Any, **options: Any) -> None:
-        self.rate, self._count = fraction(rate, "the rate of dropout"), T.lscalar()
+        self.rate, self._count = fraction(rate, "the rate of dropout"), T.TensorType("int64", ()).placeholder()
         super().__init__(**options)
         self._draws = _Draws(int(initializers.generator.integers(1, 2**31)))
         stream = MRG_RandomStreams(self._draws.seed)

@@ -148,7 +148,7 @@ class Sequential(Chain):
         with _MAKING_UPDATES:
             weights = self.holdings().weights()
             if self._updates is None or self._updates.gradients.keys() != set(weights):
-                gradients = {p: p.type(f"gradient of {p.name}") for p in weights}
+                gradients = {p: p.type.placeholder(f"gradient of {p.name}") for p in weights}
                 make = partial(self._optimizer, list(gradients.values()), weights, **self._options)
                 self._updates = OptimizerUpdates(gradients, make)
             return self._updates

@@ -39,7 +39,7 @@ Measures = Mapping[str, Callable[..., Variable]]  # the loss, and then the metri
 
 
 def declared(data: np.ndarray, name: str) -> Variable:
-    return T.TensorType(data.dtype, [False] * data.ndim)(name)
+    return T.TensorType(data.dtype, [False] * data.ndim).placeholder(name)
 
 
 def traced(model: Sequential, x: Variable, context: Context) -> tuple[Variable, Variable | None]:
@@ -118,7 +118,7 @@ class Trainer:
         self._data = [shared(x[:0], name) for x, name in zip(data, ("x", "y"))]
         self._zeros = np.zeros(2 * len(model.measures))
         self._totals = shared(self._zeros, "totals")
-        rows = own = T.lvector("rows")
+        rows = own = T.TensorType("int64", [False]).placeholder("rows")
         share = None
         if is_shared_out:
             rank, size, count = distributed.rank(), distributed.size(), rows.shape[0]

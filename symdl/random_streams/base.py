@@ -16,7 +16,7 @@ from symdl.graph.types import dtype_name
 from symdl.tensor.conversion import common_dtype, constant_value
 from symdl.tensor.guards import provided
 from symdl.tensor.layout import as_shape, extent, index_constant
-from symdl.tensor.scalar_op import ScalarOp, checked, pad_left, same
+from symdl.tensor.scalar_op import builtin, checked, pad_left, same
 
 
 def _no_derivative(*_: Variable) -> NoReturn:
@@ -24,7 +24,7 @@ def _no_derivative(*_: Variable) -> NoReturn:
     raise user_error(NullTypeGradError, f"a random draw has no gradient for its distribution's parameters; {advice}")
 
 
-_drawn = ScalarOp("random_draw", same, lambda x: x, _no_derivative, lambda x: x)
+_drawn = builtin("random_draw", same, lambda x: x, _no_derivative, lambda x: x)
 _fitting = checked("draw_fits", ValueError, "a random draw does not fit in its dtype; ask for a wider one")
 
 
@@ -37,7 +37,7 @@ def result_dtype(dtype: Any, *parameters: Any) -> str:
     """The one asked for, or else that of the parameters, but at least floatX."""
     if dtype is not None:
         return dtype_name(dtype)
-    return common_dtype([T.TensorType(config.floatX, ())(), *map(T.as_tensor_variable, parameters)])
+    return common_dtype([T.TensorType(config.floatX, ()).placeholder(), *map(T.as_tensor_variable, parameters)])
 
 
 def draw_shape(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]:

@@ -17,7 +17,7 @@ from symdl.codegen.ir.functions import DEFINITIONS
 from symdl.graph import Variable
 from symdl.graph.primitives import Iota, Map, Reshape
 from symdl.tensor.layout import dimshuffle, pattern_of, product
-from symdl.tensor.scalar_op import ScalarOp, as_dtype, same
+from symdl.tensor.scalar_op import ScalarOp, as_dtype, builtin, same
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
@@ -49,7 +49,7 @@ def _word(n: int) -> ScalarOp:
         with np.errstate(over="ignore"):
             return threefry(*_halves(np.astype, counter, key))[n]
 
-    return ScalarOp(name, same, in_numpy, native=lambda *args: E.apply(name, *_halves(E.cast, *args)), arity=2)
+    return builtin(name, same, in_numpy, native=lambda *args: E.apply(name, *_halves(E.cast, *args)), arity=2)
 
 
 def _fraction(reinterpret: Callable[[Any, str], Any], bits: Any) -> Any:
@@ -68,8 +68,8 @@ def _native_fraction(bits: Expr) -> Expr:
 
 
 _WORDS = _word(0), _word(1)
-_JOIN = ScalarOp("join_words", same, _joined, native=_joined, arity=2)
-_FRACTION = ScalarOp("fraction", same, lambda bits: _fraction(lambda x, to: x.view(to), bits), native=_native_fraction)
+_JOIN = builtin("join_words", same, _joined, native=_joined, arity=2)
+_FRACTION = builtin("fraction", same, lambda bits: _fraction(lambda x, to: x.view(to), bits), native=_native_fraction)
 
 
 def fractions(key: Variable, shape: Sequence[Variable], dtype: str, count: int = 1) -> list[Variable]:

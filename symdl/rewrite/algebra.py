@@ -11,7 +11,7 @@ from symdl.codegen.ir.dtypes import DTYPES, FLOATS, INTEGERS
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.rewrite.patterns import is_map, rule
+from symdl.rewrite.patterns import rule
 from symdl.tensor.conversion import constant, constant_value, is_float
 from symdl.tensor.elementwise import (
     abs_,
@@ -30,7 +30,7 @@ from symdl.tensor.elementwise import (
     switch,
     true_div,
 )
-from symdl.tensor.scalar_op import CAST, as_dtype
+from symdl.tensor.scalar_op import CAST, as_dtype, is_map
 
 Sides = tuple[Variable, Variable]
 _HIGHEST_POWER = 6  # more multiplications would round worse than pow

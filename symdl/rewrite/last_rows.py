@@ -8,11 +8,11 @@ from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.rewrite.patterns import is_map
 from symdl.tensor.conversion import constant_value
 from symdl.tensor.elementwise import sub
 from symdl.tensor.indexing import slice_bound
 from symdl.tensor.layout import broadcast_like, index_constant, patternbroadcast, shape_padleft
+from symdl.tensor.scalar_op import is_map
 
 
 def _stack_number(x: Variable) -> int | None:

@@ -14,7 +14,7 @@ from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.rewrite.patterns import are_alike, behind_views, is_map
+from symdl.rewrite.patterns import are_alike, behind_views
 from symdl.rewrite.spellings import argument_of, as_affine, as_power, is_positive
 from symdl.rewrite.tails import log_of_tail
 from symdl.tensor.conversion import constant_value, is_float
@@ -66,7 +66,7 @@ from symdl.tensor.logarithms import (
     zero_if_unweighted,
 )  # fmt: skip
 from symdl.tensor.reductions import prod, sum
-from symdl.tensor.scalar_op import CAST, ScalarOp, as_dtype
+from symdl.tensor.scalar_op import CAST, ScalarOp, as_dtype, is_map
 from symdl.tensor.special import erfcx, gamma, gammaln, i0, i1, is_iv
 
 _DEEPEST = 7

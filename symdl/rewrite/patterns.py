@@ -17,14 +17,14 @@ from symdl.graph.types import TensorType
 from symdl.rewrite.engine import RULES, Change, Rule
 from symdl.tensor.conversion import constant_value, is_float
 from symdl.tensor.elementwise import identity
-from symdl.tensor.scalar_op import CAST, ScalarOp, same
+from symdl.tensor.scalar_op import CAST, ScalarOp, builtin, is_map, same
 
 Identity = Callable[..., tuple[Variable, Variable]]
 Bindings = dict[Variable, Variable]
 Traced = tuple[Sequence[Variable], Sequence[Variable]]  # an identity's variables, and the spellings of its left side
 
 IDENTITIES: dict[str, Identity] = {}
-BARRIER = ScalarOp("barrier", same, lambda x: x, lambda x, y: 1, lambda x: x)  # which no rule looks through
+BARRIER = builtin("barrier", same, lambda x: x, lambda x, y: 1, lambda x: x)  # which no rule looks through
 _MOST_VIEWS = 6
 
 
@@ -48,10 +48,6 @@ def behind_views(x: Variable) -> tuple[Variable, Callable[[Variable], Variable]]
         return other
 
     return x, show
-
-
-def is_map(x: Variable, scalar: ScalarOp) -> bool:
-    return isinstance(x.op, P.Map) and x.op.scalar is scalar
 
 
 def are_alike(a: Variable, b: Variable, *, depth: int = 6) -> bool:
@@ -98,7 +94,10 @@ def _match(pattern: Variable, node: Variable, bound: Bindings, deep: bool) -> It
 
 
 def holes_for(sides: Identity, kinds: str) -> list[Variable]:
-    return [TensorType("float64" if "f" in kinds else "int64", ())() for _ in inspect.signature(sides).parameters]
+    return [
+        TensorType("float64" if "f" in kinds else "int64", ()).placeholder()
+        for _ in inspect.signature(sides).parameters
+    ]
 
 
 def matcher(sides: Identity, kinds: str, traced: Callable[[], Traced], deep: bool) -> Change:

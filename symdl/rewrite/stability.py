@@ -8,7 +8,7 @@ from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.rewrite.patterns import are_alike, is_map, rule
+from symdl.rewrite.patterns import are_alike, rule
 from symdl.rewrite.spellings import argument_of, as_affine, reduction_in_place
 from symdl.tensor.elementwise import (
     add,
@@ -30,6 +30,7 @@ from symdl.tensor.elementwise import (
     tanh,
     true_div,
 )
+from symdl.tensor.scalar_op import is_map
 
 Sides = tuple[Variable, Variable]
 

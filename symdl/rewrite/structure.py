@@ -11,10 +11,10 @@ from symdl.analysis.shapes import Shapes, is_opaque
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.rewrite.patterns import is_map
 from symdl.tensor.conversion import constant_value, is_float
 from symdl.tensor.elementwise import add, mul, sub
 from symdl.tensor.products import contract
+from symdl.tensor.scalar_op import is_map
 from symdl.tensor.short_vectors import picked_element
 
 _MOST_FOLDED = 4096  # elements; a larger result is computed when it is needed, unless its inputs were as large

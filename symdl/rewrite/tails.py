@@ -9,7 +9,7 @@ from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
 from symdl.rewrite import stability  # noqa: F401  (its plainer rules come first)
 from symdl.rewrite.engine import node_rule
-from symdl.rewrite.patterns import behind_views, is_map
+from symdl.rewrite.patterns import behind_views
 from symdl.rewrite.spellings import Affine, argument_of, as_affine, as_power
 from symdl.tensor.conversion import is_float
 from symdl.tensor.elementwise import (
@@ -29,7 +29,7 @@ from symdl.tensor.elementwise import (
     tanh,
 )  # fmt: skip
 from symdl.tensor.logarithms import LOG_2, log1mexp, log_erf, log_erfc, log_half_erfc
-from symdl.tensor.scalar_op import ScalarOp
+from symdl.tensor.scalar_op import ScalarOp, is_map
 
 # function(x) - limit = factor * distance(x), under the key (function, limit)
 _DISTANCES: dict[tuple[ScalarOp, float], tuple[float, Callable[[Variable], Variable]]] = {

@@ -62,7 +62,7 @@ class SparseType(CompoundType, Storable):
         return [*(TensorType(dtype, [False]) for dtype in (self.dtype, INDEX, INDEX)), TensorType("int8", [False] * 3)]
 
     def __call__(self, name: str | None = None) -> SparseVariable:
-        parts = [kind(name) for kind in self.part_types]
+        parts = [kind.placeholder(name) for kind in self.part_types]
         for part, role in zip(parts, ("data", "indices", "indptr", "frame")):
             part.tag.role = role
         return SparseVariable(self, parts, name)

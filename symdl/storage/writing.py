@@ -206,8 +206,8 @@ def _fields(value: Any) -> tuple[Any, ...] | None:
         case TensorType() if type(value) is TensorType:
             return "type", value.dtype, value.broadcastable, value.name
         case Application(node=node):  # the node's own variables would lead back to the callback that this is a part of
-            operands = [x if isinstance(x, Constant) else x.type(x.name) for x in node.inputs]
-            return "application", node.op, operands, [y.type(y.name) for y in node.outputs], vars(node.tag)
+            operands = [x if isinstance(x, Constant) else x.type.placeholder(x.name) for x in node.inputs]
+            return "application", node.op, operands, [y.type.placeholder(y.name) for y in node.outputs], vars(node.tag)
         case partial():
             return "partial", value.func, value.args, value.keywords
         case MethodType():

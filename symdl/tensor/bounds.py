@@ -71,7 +71,7 @@ def _sources(x: Variable) -> Sequence[Variable]:
     if x in _FOUND or x.dtype not in INTEGERS or x.literals is not None:
         return ()
     match x.op:
-        case P.Map(scalar) if scalar.name in _ARITHMETIC:
+        case P.Map(scalar) if scalar.is_builtin and scalar.name in _ARITHMETIC:
             return x.inputs[scalar.conditions :]
         case P.View() | P.Reduce("maximum" | "minimum"):
             return x.inputs[:1]

@@ -15,10 +15,10 @@ from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Map, View
 from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float
-from symdl.tensor.scalar_op import Precondition, ScalarOp, cast, floating, fractional, integral, numeric, same
+from symdl.tensor.scalar_op import Precondition, ScalarOp, builtin, cast, floating, fractional, integral, numeric, same
 
-_binary = partial(ScalarOp, arity=2)
-_comparison = partial(ScalarOp, dtype_rule=same, arity=2, tests=True)
+_binary = partial(builtin, arity=2)
+_comparison = partial(builtin, dtype_rule=same, arity=2, tests=True)
 _NOT_ZERO = Precondition(lambda b: neq(b, 0), ZeroDivisionError, "integer division or modulo by zero, in {}")
 _NOT_NEGATIVE = Precondition(lambda b: b >= 0, ValueError, "an integer cannot be raised to a negative power, in {}")
 
@@ -101,7 +101,7 @@ maximum = _binary("maximum", same, np.maximum, lambda a, b, y: (~(a < b), a < b)
 minimum = _binary("minimum", same, np.minimum, lambda a, b, y: (~(a > b), a > b))
 arctan2 = _binary("arctan2", floating, np.arctan2, _arctan2_derivative, "atan2")
 hypot: ScalarOp = _binary("hypot", floating, np.hypot, _hypot_derivative, _native_hypot)
-switch = ScalarOp("switch", same, np.where, lambda c, a, b, y: (0, c, ~c), E.select, arity=3, conditions=1)
+switch = builtin("switch", same, np.where, lambda c, a, b, y: (0, c, ~c), E.select, arity=3, conditions=1)
 
 lt = _comparison("lt", numpy=np.less)
 le = _comparison("le", numpy=np.less_equal)
@@ -109,78 +109,78 @@ gt = _comparison("gt", numpy=np.greater, native=lambda a, b: a > b)
 ge = _comparison("ge", numpy=np.greater_equal, native=lambda a, b: a >= b)
 eq = _comparison("eq", numpy=np.equal, commutes=True)
 neq: ScalarOp = _comparison("neq", numpy=np.not_equal, native="ne", commutes=True)
-isnan = ScalarOp("isnan", same, np.isnan, native=lambda x: E.apply("ne", x, x), tests=True)
-isinf = ScalarOp("isinf", floating, np.isinf, native=lambda x: E.apply("eq", E.apply("abs", x), math.inf), tests=True)
+isnan = builtin("isnan", same, np.isnan, native=lambda x: E.apply("ne", x, x), tests=True)
+isinf = builtin("isinf", floating, np.isinf, native=lambda x: E.apply("eq", E.apply("abs", x), math.inf), tests=True)
 
 and_ = _binary("and", integral, np.bitwise_and, commutes=True)
 or_ = _binary("or", integral, np.bitwise_or, commutes=True)
 xor = _binary("xor", integral, np.bitwise_xor, commutes=True)
-invert = ScalarOp("invert", integral, np.invert, native="not")
+invert = builtin("invert", integral, np.invert, native="not")
 
-neg = ScalarOp("neg", numeric, np.negative, lambda x, y: -1)
-abs_ = ScalarOp("abs", same, np.abs, lambda x, y: sgn(x))
-sgn: ScalarOp = ScalarOp("sgn", numeric, np.sign, native=_native_sign)
-sqr = ScalarOp("sqr", same, np.square, lambda x, y: 2 * x, lambda x: x * x)
-inv: ScalarOp = ScalarOp("inv", floating, np.reciprocal, lambda x, y: -sqr(y), lambda x: 1 / x)
-sqrt = ScalarOp("sqrt", floating, np.sqrt, lambda x, y: inv(2 * y))
-floor = ScalarOp("floor", floating, np.floor)
-ceil = ScalarOp("ceil", floating, np.ceil)
-trunc = ScalarOp("trunc", floating, np.trunc)
-round_half_to_even = ScalarOp("round_half_to_even", floating, np.rint, native="rint")
-round_half_away_from_zero = ScalarOp("round_half_away_from_zero", floating, _round_away, native="round")
+neg = builtin("neg", numeric, np.negative, lambda x, y: -1)
+abs_ = builtin("abs", same, np.abs, lambda x, y: sgn(x))
+sgn: ScalarOp = builtin("sgn", numeric, np.sign, native=_native_sign)
+sqr = builtin("sqr", same, np.square, lambda x, y: 2 * x, lambda x: x * x)
+inv: ScalarOp = builtin("inv", floating, np.reciprocal, lambda x, y: -sqr(y), lambda x: 1 / x)
+sqrt = builtin("sqrt", floating, np.sqrt, lambda x, y: inv(2 * y))
+floor = builtin("floor", floating, np.floor)
+ceil = builtin("ceil", floating, np.ceil)
+trunc = builtin("trunc", floating, np.trunc)
+round_half_to_even = builtin("round_half_to_even", floating, np.rint, native="rint")
+round_half_away_from_zero = builtin("round_half_away_from_zero", floating, _round_away, native="round")
 
-exp = ScalarOp("exp", floating, np.exp, lambda x, y: y)
-exp2 = ScalarOp("exp2", floating, np.exp2, lambda x, y: y * math.log(2))
-expm1 = ScalarOp("expm1", floating, np.expm1, lambda x, y: exp(x))
-log = ScalarOp("log", floating, np.log, lambda x, y: inv(x))
-log2 = ScalarOp("log2", floating, np.log2, lambda x, y: inv(x * math.log(2)))
-log10 = ScalarOp("log10", floating, np.log10, lambda x, y: inv(x * math.log(10)))
-log1p = ScalarOp("log1p", floating, np.log1p, lambda x, y: inv(1 + x))
-sin = ScalarOp("sin", floating, np.sin, lambda x, y: cos(x))
-cos: ScalarOp = ScalarOp("cos", floating, np.cos, lambda x, y: -sin(x))
-tan = ScalarOp("tan", floating, np.tan, lambda x, y: 1 + sqr(y))
-arcsin = ScalarOp("arcsin", floating, np.arcsin, lambda x, y: inv(sqrt((1 - x) * (1 + x))), "asin")
-arccos = ScalarOp("arccos", floating, np.arccos, lambda x, y: -inv(sqrt((1 - x) * (1 + x))), "acos")
-arctan = ScalarOp("arctan", floating, np.arctan, lambda x, y: sqr(inv(hypot(x, 1))), "atan")
-sinh = ScalarOp("sinh", floating, np.sinh, lambda x, y: cosh(x))
-cosh: ScalarOp = ScalarOp("cosh", floating, np.cosh, lambda x, y: sinh(x))
-tanh = ScalarOp("tanh", floating, np.tanh, _tanh_derivative)
-arcsinh = ScalarOp("arcsinh", floating, np.arcsinh, lambda x, y: inv(hypot(x, 1)), "asinh")
-arccosh = ScalarOp("arccosh", floating, np.arccosh, lambda x, y: inv(sqrt(x - 1) * sqrt(x + 1)), "acosh")
-arctanh = ScalarOp("arctanh", floating, np.arctanh, lambda x, y: inv((1 - x) * (1 + x)), "atanh")
-deg2rad = ScalarOp("deg2rad", floating, np.deg2rad, lambda x, y: math.pi / 180, lambda x: x * (math.pi / 180))
-rad2deg = ScalarOp("rad2deg", floating, np.rad2deg, lambda x, y: 180 / math.pi, lambda x: x * (180 / math.pi))
-erf = ScalarOp("erf", floating, _from_math(math.erf), lambda x, y: exp(-sqr(x)) * (2 / math.sqrt(math.pi)))
-erfc = ScalarOp("erfc", floating, _from_math(math.erfc), lambda x, y: exp(-sqr(x)) * (-2 / math.sqrt(math.pi)))
+exp = builtin("exp", floating, np.exp, lambda x, y: y)
+exp2 = builtin("exp2", floating, np.exp2, lambda x, y: y * math.log(2))
+expm1 = builtin("expm1", floating, np.expm1, lambda x, y: exp(x))
+log = builtin("log", floating, np.log, lambda x, y: inv(x))
+log2 = builtin("log2", floating, np.log2, lambda x, y: inv(x * math.log(2)))
+log10 = builtin("log10", floating, np.log10, lambda x, y: inv(x * math.log(10)))
+log1p = builtin("log1p", floating, np.log1p, lambda x, y: inv(1 + x))
+sin = builtin("sin", floating, np.sin, lambda x, y: cos(x))
+cos: ScalarOp = builtin("cos", floating, np.cos, lambda x, y: -sin(x))
+tan = builtin("tan", floating, np.tan, lambda x, y: 1 + sqr(y))
+arcsin = builtin("arcsin", floating, np.arcsin, lambda x, y: inv(sqrt((1 - x) * (1 + x))), "asin")
+arccos = builtin("arccos", floating, np.arccos, lambda x, y: -inv(sqrt((1 - x) * (1 + x))), "acos")
+arctan = builtin("arctan", floating, np.arctan, lambda x, y: sqr(inv(hypot(x, 1))), "atan")
+sinh = builtin("sinh", floating, np.sinh, lambda x, y: cosh(x))
+cosh: ScalarOp = builtin("cosh", floating, np.cosh, lambda x, y: sinh(x))
+tanh = builtin("tanh", floating, np.tanh, _tanh_derivative)
+arcsinh = builtin("arcsinh", floating, np.arcsinh, lambda x, y: inv(hypot(x, 1)), "asinh")
+arccosh = builtin("arccosh", floating, np.arccosh, lambda x, y: inv(sqrt(x - 1) * sqrt(x + 1)), "acosh")
+arctanh = builtin("arctanh", floating, np.arctanh, lambda x, y: inv((1 - x) * (1 + x)), "atanh")
+deg2rad = builtin("deg2rad", floating, np.deg2rad, lambda x, y: math.pi / 180, lambda x: x * (math.pi / 180))
+rad2deg = builtin("rad2deg", floating, np.rad2deg, lambda x, y: 180 / math.pi, lambda x: x * (180 / math.pi))
+erf = builtin("erf", floating, _from_math(math.erf), lambda x, y: exp(-sqr(x)) * (2 / math.sqrt(math.pi)))
+erfc = builtin("erfc", floating, _from_math(math.erfc), lambda x, y: exp(-sqr(x)) * (-2 / math.sqrt(math.pi)))
 
 # The stability rules leave this spelling of 1 - p alone, where a second sigmoid would cost more than it gains.
-complement = ScalarOp("complement", floating, lambda p: 1 - p, lambda p, y: -1, lambda p: 1 - p)
-sigmoid = ScalarOp(
+complement = builtin("complement", floating, lambda p: 1 - p, lambda p, y: -1, lambda p: 1 - p)
+sigmoid = builtin(
     "sigmoid", floating, lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))), _sigmoid_derivative
 )
-softplus = ScalarOp("softplus", floating, lambda x: np.logaddexp(x, 0), lambda x, y: sigmoid(x))
-softsign = ScalarOp(
+softplus = builtin("softplus", floating, lambda x: np.logaddexp(x, 0), lambda x, y: sigmoid(x))
+softsign = builtin(
     "softsign",
     floating,
     lambda x: x / (1 + np.abs(x)),
     lambda x, y: sqr(inv(1 + abs_(x))),
     lambda x: x / (1 + E.apply("abs", x)),
 )
-rectify = ScalarOp("relu", floating, lambda x: np.maximum(x, 0), lambda x, y: step(x), lambda x: E.select(x <= 0, 0, x))
-step: ScalarOp = ScalarOp(
+rectify = builtin("relu", floating, lambda x: np.maximum(x, 0), lambda x, y: step(x), lambda x: E.select(x <= 0, 0, x))
+step: ScalarOp = builtin(
     "step",
     floating,
     lambda x: np.heaviside(x, 0.5),
     native=lambda x: E.select(x > 0, 1, E.select(x < 0, 0, x + 0.5)),
 )
-identity = ScalarOp("identity", same, lambda x: x, lambda x, y: 1, lambda x: x)
+identity = builtin("identity", same, lambda x: x, lambda x, y: 1, lambda x: x)
 
 
 def _clip(where: Callable[..., Any], x: Any, low: Any, high: Any) -> Any:
     return where(x < low, low, where(x > high, high, x))
 
 
-_clamp = ScalarOp(
+_clamp = builtin(
     "clip",
     same,
     partial(_clip, np.where),

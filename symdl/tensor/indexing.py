@@ -28,11 +28,11 @@ from symdl.tensor.layout import (
     shape_padright,
 )
 from symdl.tensor.masks import flatnonzero, nonzero
-from symdl.tensor.scalar_op import ScalarOp, as_dtype, checked, pad_left, same
+from symdl.tensor.scalar_op import as_dtype, builtin, checked, pad_left, same
 from symdl.tensor.short_vectors import known_length
 
 # Where a slice's bound lands on an axis of length n. `low` is 0 going forwards, and -1 going backwards.
-slice_bound = ScalarOp(
+slice_bound = builtin(
     "slice_bound",
     same,
     lambda i, n, low: np.clip(np.where(i < 0, i + n, i), low, n + low),

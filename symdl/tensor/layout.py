@@ -13,13 +13,22 @@ from symdl.graph import Constant, Variable
 from symdl.graph.primitives import Broadcast, Concat, DimShuffle, Iota, Map, Rebroadcast, Reshape, Size
 from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float, normalize_axes, normalize_axis
 from symdl.tensor.elementwise import add, eq, mul, switch
-from symdl.tensor.scalar_op import CAST, ScalarOp, as_dtype, checked, in_common_dtype, keeping_weakness, pad_left, same
+from symdl.tensor.scalar_op import (
+    CAST,
+    as_dtype,
+    builtin,
+    checked,
+    in_common_dtype,
+    keeping_weakness,
+    pad_left,
+    same,
+)
 from symdl.tensor.short_vectors import known_length, picked_element
 
 # Division on extents. A zero divisor is reported by the operation that the extent belongs to.
-extent_div = ScalarOp("extent_div", same, np.floor_divide, native="floordiv", arity=2)
+extent_div = builtin("extent_div", same, np.floor_divide, native="floordiv", arity=2)
 
-_inferable = checked("inferable", ValueError, "-1 in a shape could stand for anything, as another extent is 0")
+inferable = checked("inferable", ValueError, "-1 in a shape could stand for anything, as another extent is 0")
 
 
 def index_constant(number: int) -> Variable:
@@ -169,7 +178,7 @@ def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
     for axis, n in enumerate(wanted):
         if values[axis] == -1 or (values[axis] is None and -1 not in values):
             others = product(wanted[:axis] + wanted[axis + 1 :])
-            rest = _inferable(extent_div(count(x), others), switch(eq(n, -1), others, 1))
+            rest = inferable(extent_div(count(x), others), switch(eq(n, -1), others, 1))
             resolved[axis] = rest if values[axis] == -1 else n if never_negative(n) else switch(eq(n, -1), rest, n)
     return keeping_weakness(Reshape(pattern_of(wanted))(x, *resolved))
 

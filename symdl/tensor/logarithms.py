@@ -13,8 +13,8 @@ from symdl.codegen.ir import expr as E
 from symdl.graph import Variable
 from symdl.graph.primitives import LogSoftmax, LogSumExp, View
 from symdl.tensor import approximations
-from symdl.tensor.elementwise import eq, erf, exp, expm1, isinf, log, sqr, switch
-from symdl.tensor.scalar_op import ScalarOp, floating
+from symdl.tensor.elementwise import eq, erf, exp, expm1, isinf, log, neg, softplus, sqr, switch
+from symdl.tensor.scalar_op import CAST, ScalarOp, builtin, floating, is_map
 from symdl.tensor.special import erfcx_decay
 
 LOG_2 = math.log(2)
@@ -34,7 +34,7 @@ def _in_code(name: str, *operands: Any) -> E.Expr:
 
 def _defined(name: str, formula: Callable[..., Any], derivative: Callable[..., Any], arity: int = 1) -> ScalarOp:
     """The first argument of `formula` applies a function by its name, so it serves NumPy and generated code alike."""
-    return ScalarOp(name, floating, partial(formula, _in_numpy), derivative, partial(formula, _in_code), arity)
+    return builtin(name, floating, partial(formula, _in_numpy), derivative, partial(formula, _in_code), arity)
 
 
 def _log1mexp(f: Any, x: Any) -> Any:
@@ -67,9 +67,9 @@ def _zero_if_unweighted(f: Any, logs: Any, weight: Any) -> Any:
 
 def has_finite_slope(logs: Variable) -> bool:
     """Whether `logs` is computed from logits, so that its derivative is finite even where it is not."""
-    while logs.op and (isinstance(logs.op, View) or logs.op.name in ("neg", "cast")):
+    while isinstance(logs.op, View) or is_map(logs, neg, CAST):
         logs = logs.inputs[0]
-    return isinstance(logs.op, LogSoftmax | LogSumExp) or (logs.op is not None and logs.op.name == "softplus")
+    return isinstance(logs.op, LogSoftmax | LogSumExp) or is_map(logs, softplus)
 
 
 def _where_weighted(logs: Variable, weight: Variable, y: Variable) -> tuple[Any, int]:
@@ -82,7 +82,7 @@ log_erf = _defined("log_erf", _log_erf, lambda x, y: exp(-sqr(x)) * _ERF_SLOPE /
 log_erfc = _defined("log_erfc", _log_erfc, _log_erfc_slope)
 log_half_erfc = _defined("log_half_erfc", _log_half_erfc, _log_erfc_slope)
 _erfc_hazard = _defined("erfc_hazard", lambda f, x: _ERF_SLOPE / f("erfcx", x), lambda x, y: y * erfcx_decay(x))
-shifted_exp = ScalarOp("shifted_exp", floating, np.exp, lambda x, y: y, "exp")  # which no rule shifts again
+shifted_exp = builtin("shifted_exp", floating, np.exp, lambda x, y: y, "exp")  # which no rule shifts again
 
 xlogx = _defined("xlogx", lambda f, x: _xlogy(f, x, x), lambda x, y: 1 + log(x))
 xlogy0 = _defined("xlogy0", _xlogy, lambda x, y, z: (log(y), x / switch(eq(x, 0) & ~(y > 0), 1, y)), arity=2)

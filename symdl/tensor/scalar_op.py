@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,10 +57,6 @@ class Precondition:
     guards_memory: bool = False  # whether the result is an extent
 
 
-def _is_made_by_symdl() -> bool:
-    return sys._getframe(2).f_globals.get("__name__", "").startswith("symdl.")  # the caller of __init__
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class ScalarOp:
     """One row of the table of elementwise functions.
@@ -80,7 +76,7 @@ class ScalarOp:
     tests: bool = False  # whether the result is one
     commutes: bool = False
     precondition: Precondition | None = None
-    is_builtin: bool = field(default_factory=_is_made_by_symdl, init=False)
+    is_builtin: bool = False  # then its name is its own, and symdl's source says what it computes
 
     def __post_init__(self) -> None:
         BY_NAME.setdefault(self.name, self)
@@ -109,7 +105,7 @@ class ScalarOp:
         dtype = (fractional if weak and self.dtype_rule is floating else self.dtype_rule)(met)
         if dtype is None:
             raise user_error(TypeError, f"{self.name} does not take {met} ({', '.join(map(str, values))}); cast first")
-        if not is_in_pass():  # which must keep the types that it finds
+        if self.is_builtin and not is_in_pass():  # which must keep the types that it finds
             dtype = wide_enough(dtype, self.name, values)
         ndim = max(x.ndim for x in variables)
         dtypes = ["bool"] * self.conditions + [dtype] * len(values)
@@ -136,6 +132,9 @@ class ScalarOp:
         return found if len(found) <= _MOST_LITERALS else found[[0, -1]]
 
 
+builtin = partial(ScalarOp, is_builtin=True)
+
+
 def _operand(given: Any, x: Variable, dtype: str, ndim: int) -> Variable:
     if is_python_number(given):
         with np.errstate(over="ignore"):
@@ -154,16 +153,21 @@ def keeping_weakness(view: Variable) -> Variable:
     return view
 
 
-CAST = ScalarOp("cast", same, lambda x: x, lambda x, y: 1, lambda x: x)
+CAST = builtin("cast", same, lambda x: x, lambda x, y: 1, lambda x: x)
+
+
+def is_map(x: Variable, *scalars: ScalarOp) -> bool:
+    """Whether `x` is the result of one of these operations."""
+    return isinstance(x.op, Map) and x.op.scalar in scalars
 
 
 def checked(name: str, error: type[Exception], message: str) -> ScalarOp:
     """An operation that gives its first operand, and fails the call if its second, an integer, is zero."""
     precondition = Precondition(lambda second: as_dtype(second, "bool"), error, message, guards_memory=True)
-    return ScalarOp(name, same, lambda x, _: x, native=lambda x, _: x, arity=2, precondition=precondition)
+    return builtin(name, same, lambda x, _: x, native=lambda x, _: x, arity=2, precondition=precondition)
 
 
-_RESTORE = ScalarOp(
+_RESTORE = builtin(
     "restore_digits",
     same,
     lambda x, exact: np.where(x == exact.astype("float32"), exact, x),

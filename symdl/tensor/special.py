@@ -17,20 +17,20 @@ from symdl.tensor.creation import fill
 from symdl.tensor.elementwise import add, eq, exp, log, maximum, sgn, sqr, switch
 from symdl.tensor.external import computed_by, several_computed_by
 from symdl.tensor.layout import extents
-from symdl.tensor.scalar_op import ScalarOp, as_dtype, floating, in_common_dtype
+from symdl.tensor.scalar_op import ScalarOp, as_dtype, builtin, floating, in_common_dtype
 
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
 _FRACTION_TERMS = {"float32": 10, "float64": 32}
 
 
 def _special(name: str, derivative: Callable[..., Any], native: Any) -> ScalarOp:
-    return ScalarOp(name, floating, partial(from_scipy, name), derivative, native)
+    return builtin(name, floating, partial(from_scipy, name), derivative, native)
 
 
 @cache
 def polygamma_op(n: int) -> ScalarOp:
     """The n-th derivative of `psi`."""
-    return ScalarOp(
+    return builtin(
         ("psi", "tri_gamma")[n] if n < 2 else f"polygamma{n}",
         floating,
         partial(from_scipy, "polygamma", n),

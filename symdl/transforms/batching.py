@@ -157,7 +157,7 @@ class _Batch:
         by_iteration = [_moved(value.x, 0, 1) if value.varies else value.x for value in sequences]
         rows = [_Value(row_of(x), value.varies) for x, value in zip(by_iteration, sequences)]
         while True:  # a carried value varies from the start if any iteration can make it vary
-            old = [_Value(value.x.type(), value.varies) for value in initial]
+            old = [_Value(value.x.type.placeholder(), value.varies) for value in initial]
             new = self(op.body.written, dict(zip(op.body.parameters, [*rows, *old, *constants])))
             if not any(after.varies > before.varies for before, after in zip(initial, new)):
                 break
@@ -198,7 +198,7 @@ class _Batch:
 
 
 def _one_by_one(roots: Sequence[Variable], stacks: Mapping[Variable, Variable], size: Variable) -> Sequence[Variable]:
-    rows = {x: x.type(x.name) for x in stacks}
+    rows = {x: x.type.placeholder(x.name) for x in stacks}
     return loop(size, {rows[x]: stack for x, stack in stacks.items()}, [], replace(roots, rows)).outputs
 
 
@@ -211,7 +211,7 @@ def _with_states(
     """
     if not any(isinstance(x.op, P.WriteState) for x in depending_on(stacks, toposort(roots, stacks)) - stacks.keys()):
         return roots, stacks, [[] for _ in roots]
-    rows = {x: x.type(x.name) for x in stacks}
+    rows = {x: x.type.placeholder(x.name) for x in stacks}
     roots, sequences = replace(roots, rows), {rows[x]: stack for x, stack in stacks.items()}
     step = Step(roots, {}, sequences, ())
     carries = step.carried
@@ -235,7 +235,7 @@ def vectorize(outputs: Any, replace: Any) -> Any:
     for x, stack in as_pairs(replace, "replace"):
         if not isinstance(x, Variable):
             raise user_error(TypeError, f"vectorize replaces symbolic variables, not {type(x).__name__}")
-        model = x.type.clone(broadcastable=(False, *x.broadcastable))(f"a stack of {x}")
+        model = x.type.clone(broadcastable=(False, *x.broadcastable)).placeholder(f"a stack of {x}")
         stacks[x] = as_type_of(model, stack, "value")
     if not stacks:
         raise user_error(ValueError, "vectorize needs at least one variable to replace")

@@ -174,7 +174,7 @@ def _summed(pairs: Iterable[tuple[Variable, Variable]]) -> dict[Variable, Variab
 
 
 def _any_gradient_of(y: Variable) -> Variable:
-    return y.type.clone(_gradient_dtype(y))()
+    return y.type.clone(_gradient_dtype(y)).placeholder()
 
 
 @filter_traceback

@@ -34,7 +34,7 @@ class Journal:
         self.earlier: dict[int, dict[Variable, Variable]] = {}
         for n, new in enumerate(op.body.written[: op.carries]):
             if is_overwritten(op, n) and self._is_worth_undoing(found := bases(new)):
-                self.earlier[n] = self._undone(new, old[n], new.type(), found, ())
+                self.earlier[n] = self._undone(new, old[n], new.type.placeholder(), found, ())
 
     def _varies(self, values: Sequence[Variable]) -> bool:
         read = toposort(decompose(values), sources=lambda x: () if is_given_extent(x) else x.inputs)
@@ -60,14 +60,14 @@ class Journal:
         if not self._varies([x]):
             return decompose([x])[0]
         blank = T.patternbroadcast(T.zeros(decompose(extents(x)), x.dtype), x.broadcastable)
-        self.entries[row := x.type()] = within(branches, x, blank)
+        self.entries[row := x.type.placeholder()] = within(branches, x, blank)
         return row
 
     def _longest(self, length: Variable, branches: Branches) -> Variable:
         """A placeholder for the most that a length is in any iteration."""
-        so_far, zero = length.type(), index_constant(0)
+        so_far, zero = length.type.placeholder(), index_constant(0)
         most = Carry(so_far, zero, T.maximum(so_far, within(branches, length, zero)))
-        self.outer[longest := length.type()] = self._again([most], []).finals[-1]
+        self.outer[longest := length.type.placeholder()] = self._again([most], []).finals[-1]
         return longest
 
     def _covering(self, write: Variable, selection: P.Selection, base: Variable, branches: Branches) -> list[Variable]:

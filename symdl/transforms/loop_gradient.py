@@ -104,7 +104,7 @@ def _backwards(
     reverse_rows |= {row: latest(x) for row, x in zip(journal.entries, forward.outputs)}
     seeds = [(y, row_for(g)) for y, g in zip(op.body.written[op.carries :], of_outputs) if g is not None]
     reached = {n for n, pair in enumerate(zip(of_finals, of_histories)) if pair != (None, None)}
-    live = {n: old[n].type() for n in _carries_with_gradient(op, reached, [y for y, _ in seeds])}
+    live = {n: old[n].type.placeholder() for n in _carries_with_gradient(op, reached, [y for y, _ in seeds])}
     seeds += [(op.body.written[n], g) for n, g in live.items()]
     needed = [x for n, x in enumerate(op.body.parameters) if (n - op.sequences in live if x in old else wanted[n])]
     found = symdl.transforms.gradient.stable_gradients(seeds, needed, ())
@@ -119,7 +119,8 @@ def _backwards(
         steps[old[n]] = Carry(g, start, new if later is None else new + row_for(later))  # type: ignore[arg-type]
     for parameter, x in zip(held, constants):
         if parameter in found:
-            steps[parameter] = Carry(total := parameter.type(), T.zeros_like(x), patched(total, found[parameter]))
+            total = parameter.type.placeholder()
+            steps[parameter] = Carry(total, T.zeros_like(x), patched(total, found[parameter]))
     stacked = [row for row in rows if row in found]
     made = [*(carry.new for carry in steps.values()), *(_shaped_as(row, found[row]) for row in stacked)]
     # A state that has no history is carried back too.

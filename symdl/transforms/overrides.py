@@ -14,10 +14,10 @@ from symdl.graph.types import TensorType
 from symdl.rewrite.engine import node_rule
 from symdl.tensor.callbacks import Gradient
 from symdl.tensor.conversion import constant_value
-from symdl.tensor.scalar_op import ScalarOp, same
+from symdl.tensor.scalar_op import builtin, same
 
-disconnected_grad = ScalarOp("disconnected_grad", same, lambda x: x, native=lambda x: x)
-zero_grad = consider_constant = ScalarOp("zero_grad", same, lambda x: x, native=lambda x: x)
+disconnected_grad = builtin("disconnected_grad", same, lambda x: x, native=lambda x: x)
+zero_grad = consider_constant = builtin("zero_grad", same, lambda x: x, native=lambda x: x)
 
 
 class DisconnectedType:

@@ -14,8 +14,8 @@ from symdl import tensor as T
 from symdl.control.overwriting import bases, carry_ended_by, is_overwritten
 from symdl.graph import Variable, toposort
 from symdl.graph import primitives as P
-from symdl.rewrite.patterns import is_map
 from symdl.tensor.conversion import constant_value
+from symdl.tensor.scalar_op import is_map
 
 
 def _start_of_total(x: Variable) -> int | None:

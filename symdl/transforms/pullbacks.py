@@ -11,6 +11,7 @@ from symdl.graph import primitives as P
 from symdl.tensor.correlation import filters_gradient, images_gradient
 from symdl.tensor.layout import broadcast_like, count, extent, extents, index_constant
 from symdl.tensor.products import contract
+from symdl.transforms.overrides import disconnected_grad
 
 
 def differentiable_inputs(node: Variable) -> Sequence[Variable]:
@@ -24,7 +25,7 @@ def differentiable_inputs(node: Variable) -> Sequence[Variable]:
             return node.inputs[:2]
         case P.Loop():
             return node.inputs[1:]
-        case P.Map(scalar) if scalar.name == "disconnected_grad":
+        case P.Map(scalar) if scalar is disconnected_grad:
             return ()
     return node.inputs
 

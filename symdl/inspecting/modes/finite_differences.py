@@ -37,14 +37,17 @@ def verify_grad(
     point = [np.array(value) for value in pt]
     if any(value.dtype.kind != "f" for value in point):
         raise user_error(TypeError, "verify_grad needs a point of float32 or float64 arrays")
-    inputs = [T.TensorType(value.dtype, [n == 1 for n in value.shape])(f"input {k}") for k, value in enumerate(point)]
+    inputs = [
+        T.TensorType(value.dtype, [n == 1 for n in value.shape]).placeholder(f"input {k}")
+        for k, value in enumerate(point)
+    ]
     output = fun(*inputs)
     if not isinstance(output, Variable):
         raise user_error(TypeError, "verify_grad needs a function with one symbolic result")
     single = "float32" in {out_type, output.dtype, *(x.dtype for x in inputs)}
     eps = eps or (3e-3 if single else 1e-6)
     abs_tol, rel_tol = ((1e-2 if single else 1e-4) if tol is None else tol for tol in (abs_tol, rel_tol))
-    weights = T.TensorType("float64", output.broadcastable)()
+    weights = T.TensorType("float64", output.broadcastable).placeholder()
     cost = T.sum(weights * output)
     build = functools.partial(function, mode=mode, on_unused_input="ignore")
     measure = build([*inputs, weights], cost)

@@ -53,12 +53,12 @@ def difference(before: Variable, after: Variable) -> Difference:
     shown = _near(before, is_lettered) | _near(after, is_lettered)
     names = {str(x.name) for x in (*near[0], *near[1])}
     letters = (name for n in itertools.count(1) for c in string.ascii_lowercase if (name := c * n) not in names)
-    parts = {x: x.type(next(letters)) for x, is_open in shown.items() if not is_open}
+    parts = {x: x.type.placeholder(next(letters)) for x, is_open in shown.items() if not is_open}
     where = [f"{letter.name} = {text(x)}" for x, letter in parts.items()]
     sides = []
     for side in (lettered := replace([before, after], parts)):
         if "..." in formula(side, _WIDTH):
-            repeated = {x: x.type(next(letters)) for x in _repeated(side)}
+            repeated = {x: x.type.placeholder(next(letters)) for x in _repeated(side)}
             for x, letter in repeated.items():
                 (part,) = replace([x], {y: other for y, other in repeated.items() if y is not x})
                 where.append(f"{letter.name} = {formula(part, _WIDTH)}")

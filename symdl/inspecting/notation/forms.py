@@ -17,6 +17,7 @@ from symdl.inspecting.notation import terms as B
 from symdl.inspecting.notation.callbacks import described
 from symdl.inspecting.notation.extents import ONE, ZERO, Extent, Extents, fixed, is_guard
 from symdl.inspecting.notation.terms import INFIX, Maker, Part, Term, Weight, plain_name, quoted, separated
+from symdl.tensor.scalar_op import CAST, is_map
 
 _PREFIX = {"neg": "-", "invert": "~"}
 _MOST_ELEMENTS = 6
@@ -191,7 +192,7 @@ class Forms(Maker):
         reduced = total.variables[0]
         if total.operation != "sum" or total.name is not None or not isinstance(reduced.op, P.Reduce):
             return None
-        while isinstance(divisor.op, P.DimShuffle) or (isinstance(divisor.op, P.Map) and divisor.op.name == "cast"):
+        while isinstance(divisor.op, P.DimShuffle) or is_map(divisor, CAST):
             divisor = divisor.inputs[0]
         shape, times = self.extents.shape(reduced.inputs[0]), partial(self.extents.arithmetic.apply, "mul")
         if divisor.ndim or divisor.dtype != "int64":

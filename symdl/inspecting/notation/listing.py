@@ -145,7 +145,7 @@ def nearest_part(root: Variable, size: int) -> tuple[Variable, list[Variable]]:
     cut: dict[Variable, Variable] = {}
     for count, x in enumerate(found):
         if x.op is not None and count >= size and x.dtype != "tuple":
-            cut[x] = x.type(x.name)
+            cut[x] = x.type.placeholder(x.name)
         else:
             found += [source for source in dict.fromkeys(x.inputs) if source not in seen]
             seen.update(x.inputs)
