@@ -56,7 +56,7 @@ def seconds(action):
 def measure(model, browser, path):
     function, x = model()
     writing = seconds(lambda: symdl.explain(function, path, x))
-    generating = seconds(lambda: [kernels_of(function, x, on_gpu=on_gpu) for on_gpu in (False, True)])
+    generating = seconds(lambda: [kernels_of(function, x, device=device) for device in ("cpu", "cuda")])
     page = browser.new_page(viewport={"width": 1600, "height": 950})
     opening = seconds(lambda: (page.goto(path.as_uri()), page.evaluate(FRAME)))
     boxes, kernels = page.locator("#optimized .node").count(), page.evaluate("own.length")

@@ -18,7 +18,7 @@ TALLIES = ("runs", "nanoseconds", "flops", "traffic")
 _CLOCK = E.intern("clock", E.INDEX)
 
 
-def with_tallies(program: Program, operand: int, on_gpu: bool) -> tuple[Program, np.ndarray]:
+def with_tallies(program: Program, operand: int) -> tuple[Program, np.ndarray]:
     """Has the program count in a table, which is to be one more operand.
 
     It has a row of `TALLIES` for each unit. The rows after those start with the most bytes of each allocation.
@@ -29,8 +29,7 @@ def with_tallies(program: Program, operand: int, on_gpu: bool) -> tuple[Program,
     started, unit_rows, memory_rows = table[E.const(rows), E.ONE], iter(range(units)), iter(range(units, rows))
 
     def tally(*assignments: tuple[Expr, Expr]) -> Kernel:
-        store = Store(assignments)
-        return Kernel([If(E.apply("eq", THREAD, 0), [store]) if on_gpu else store], role="tally")
+        return Kernel([If(E.apply("eq", THREAD, 0), [Store(assignments)])], role="tally")
 
     def watched(item: Step | Unit) -> list[Step]:
         if isinstance(item, Allocate):

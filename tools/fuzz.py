@@ -20,6 +20,7 @@ from unittest import mock
 
 import symdl
 from symdl.codegen.cpu.target import supported_instruction_sets
+from symdl.compile import targets
 from symdl.configuration import change_flags
 from tests.support.cudasim.build import environment
 from tests.support.fuzzing.comparison import TALLY, check_random_graph
@@ -29,7 +30,6 @@ from tests.support.fuzzing.nested_graphs import NestedGraph
 SANITIZING = "gcc -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=alignment"
 LARGE, COMPILED = range(7, 2**63, 10), range(0, 2**63, 5)  # seeds. The others are small, and interpreted
 HAS_PYTORCH = importlib.util.find_spec("torch") is not None
-compiling = importlib.import_module("symdl.compile.function")
 
 
 def check_seed(seed, target="cpu"):
@@ -38,7 +38,7 @@ def check_seed(seed, target="cpu"):
     excluded = rng.choice([[]] * 12 + [["fusion"], ["loop_motion"], ["algebra", "constants"]])
     is_extreme, grain = rng.random() < 0.4, rng.choice([20_000, 500, 50])  # so that threads share small work too
     with change_flags(simd=simd, threads=threads):
-        cpu = replace(compiling.configured_cpu(), grain=grain)
+        cpu = replace(targets.configured_cpu(), grain=grain)
     mode = symdl.compile.FAST_RUN.excluding(*excluded)
     if seed in LARGE:
         plan = {"kind": WideGraph, "mode": mode, "is_extreme": is_extreme}
@@ -46,7 +46,7 @@ def check_seed(seed, target="cpu"):
         plan = {"kind": NestedGraph, "mode": mode, "resizes": rng.random() < 0.2}
     else:  # optimized but interpreted, which takes a quarter of the time
         plan = {"kind": NestedGraph, "mode": symdl.Mode("py", "fast_run")}
-    with mock.patch.object(compiling, "configured_cpu", lambda: cpu):
+    with mock.patch.object(targets, "configured_cpu", lambda: cpu):
         check_random_graph(random.Random(f"graph {seed}"), with_pytorch=HAS_PYTORCH and target == "cpu", **plan)
 
 

@@ -89,8 +89,8 @@ class Tensor:
 class Builder:
     """With a `parent`, builds the body of a loop, for which the start of each iteration is the entry."""
 
-    def __init__(self, parent: Builder | None = None, has_vectors: bool = True, may_fuse: bool = True) -> None:
-        self.has_vectors: bool = parent.has_vectors if parent else has_vectors
+    def __init__(self, parent: Builder | None = None, lanes: int = 1, may_fuse: bool = True) -> None:
+        self.lanes: int = parent.lanes if parent else lanes  # of the vectors that buffers are laid out for
         self.may_fuse: bool = parent.may_fuse if parent else may_fuse
         self.parent = parent
         self.serving: Hashable = None  # the origin of what is being built
@@ -119,7 +119,7 @@ class Builder:
 
     def may_divide(self, tensor: Tensor, moved: Sequence[int]) -> bool:
         """Whether indices along these axes may be any arithmetic. Vector loads need theirs in even steps."""
-        return not self.has_vectors or tensor.fastest_axis not in moved
+        return self.lanes == 1 or tensor.fastest_axis not in moved
 
     def known_on_entry(self, expr: Expr) -> bool:
         return expr.symbols.isdisjoint(self._late) and not self._reads_results(expr)

@@ -12,27 +12,31 @@ from collections.abc import Sequence
 from symdl.codegen.building.builder import Builder, Tensor
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
-from symdl.codegen.ir.stages import axis, domain_of, offset_of, pair
-
-_LANES = 16
+from symdl.codegen.ir.stages import WIDEST_VECTOR, axis, domain_of, offset_of, pair
 
 
-def _use_of_lanes(extent: Expr) -> float:
+def _use_of_lanes(extent: Expr, lanes: int) -> float:
     count = max(E.estimate(extent), 1)
-    return count / (math.ceil(count / _LANES) * _LANES)
+    if count < lanes:  # narrow vectors have no masks, so a lone partial one is no cheaper than the widest
+        return count / WIDEST_VECTOR
+    return count / (math.ceil(count / lanes) * lanes)
 
 
-def _best_for_convolution(shape: Sequence[Expr], rank: int, images: Expr, filters: Expr) -> int | None:
+def _best_for_convolution(shape: Sequence[Expr], rank: int, images: Expr, filters: Expr, lanes: int) -> int | None:
     """An axis of the result. Rows, which need no turning, make pooling slow, so they must fill their vectors better."""
     scores: dict[int | None, float] = {None: 0.0}
     for n in range(rank):
         if axis(n) in filters.symbols and axis(n) not in images.symbols:
-            scores[n] = 0.8 * _use_of_lanes(shape[n])
+            scores[n] = 0.8 * _use_of_lanes(shape[n], lanes)
         elif axis(n) in images.args and axis(n) not in filters.symbols and E.estimate(shape[n]) > 1:
-            scores[n] = _use_of_lanes(shape[n]) ** 0.5  # which is as long as a whole row within the product itself
+            scores[n] = (
+                _use_of_lanes(shape[n], lanes) ** 0.5
+            )  # as long as a whole row within the product itself
     if rank and E.stride(offset_of(images), axis(rank - 1)) is E.ONE:
-        is_thin = E.estimate(filters.param.size) <= _LANES * 8  # so that turning would cost more than the product
-        scores[None] = _use_of_lanes(shape[rank - 1]) * (1.2 if is_thin and E.estimate(shape[rank - 1]) > 64 else 0.6)
+        is_thin = E.estimate(filters.param.size) <= 128  # so that turning would cost more than the product
+        scores[None] = _use_of_lanes(shape[rank - 1], lanes) * (
+            1.2 if is_thin and E.estimate(shape[rank - 1]) > 64 else 0.6
+        )
     return max(scores, key=scores.__getitem__)
 
 
@@ -56,7 +60,7 @@ def laid_out(
     for side, (x, other, within) in enumerate(zip(operands, operands[::-1], windows)):
         if within is not None and within not in results:
             is_batch = turned is not None and turned < rank and axis(turned) not in other.symbols
-            innermost = along = turned if is_batch else _best_for_convolution(shape, rank, x, other)
+            innermost = along = turned if is_batch else _best_for_convolution(shape, rank, x, other, builder.lanes)
         elif within is not None:  # the gradient of filters, which sums along the other operand's innermost axis
             along = Tensor(shape, other).turned_axis
         elif builder.is_invariant(x.param) and not builder.is_invariant(other.param) and turned is None:

@@ -15,6 +15,7 @@ from symdl.codegen.ir.program import (
     CHUNK,
     NO_MEMORY,
     RAISED,
+    THREAD,
     Allocate,
     Invoke,
     Kernel,
@@ -88,6 +89,7 @@ class _RoutinePrinter(VectorPrinter):
     def _launch(self, kernel: Kernel) -> Launch:
         printer = VectorPrinter(self.helpers, self.cpu)
         printer.bind(CHUNK, Value(("chunk",), E.INDEX), 0)
+        printer.bind(THREAD, Value(("0",), E.INDEX), 0)
         printer.body(kernel.body)
         unpack, words = [], []
         for position, (parameter, name) in enumerate(printer.parameters.items()):
@@ -170,7 +172,8 @@ def _preamble(helpers: dict[str, str], kernels: KernelTable, linkage: str) -> li
 def render(program: Program, cpu: Cpu) -> Rendered:
     run = _RoutinePrinter(program, cpu, helpers := dict[str, str](), kernels := KernelTable()).routine("int run")
     preamble = _preamble(helpers, kernels, '__attribute__((visibility("hidden")))')
-    return Rendered("\n\n".join([*preamble, *in_shares([*kernels.texts.values(), run])]) + "\n", kernels.launched)
+    source = "\n\n".join([*preamble, *in_shares([*kernels.texts.values(), run])]) + "\n"
+    return Rendered(source, kernels.launched, is_long=is_long(program))
 
 
 def render_together(programs: Sequence[Program], cpu: Cpu) -> str:

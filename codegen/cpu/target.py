@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 
 from symdl.codegen.cpu.quota import cpu_quota
+from symdl.codegen.target import BackEnd
 
 MOST_THREADS = 256
 
@@ -68,6 +70,14 @@ class Cpu:
     threads: int
     grain: int = 20_000  # the fewest simple operations that pay for handing a chunk to another thread
 
+    device = "cpu"
+    language = "C"
+    tf32 = False
+
+    @property
+    def layout_lanes(self) -> int:
+        return self.lanes(itemsize=4)
+
     @property
     def has_fma(self) -> bool:
         return "fma" in self.isa.instructions
@@ -80,6 +90,12 @@ class Cpu:
     def lanes(self, itemsize: int) -> int:
         """Lanes of one vector. Narrow integers get no more than float32, so that they convert to it."""
         return self.isa.vector_bytes // max(itemsize, 4)
+
+    def back_end(self, arguments: int) -> BackEnd:
+        from symdl.codegen.cpu.routine import render
+        from symdl.codegen.cpu.schedule import schedule
+
+        return BackEnd(partial(schedule, cpu=self), partial(render, cpu=self))
 
 
 def processor_features() -> dict[str, bool]:

@@ -116,9 +116,15 @@ class Device:
         driver, attribute = self.driver, self.driver.device_attribute
         self.name, self.bus = hardware.name(), hardware.pci_bus_id()
         major, minor = hardware.compute_capability()
-        self.capability = 10 * major + minor
-        properties = attribute.MULTIPROCESSOR_COUNT, attribute.SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
-        self.gpu = Gpu(self.number, *map(hardware.get_attribute, properties))
+        self.gpu = Gpu(
+            self.number,
+            capability=10 * major + minor,
+            multiprocessors=hardware.get_attribute(attribute.MULTIPROCESSOR_COUNT),
+            resident_threads=hardware.get_attribute(attribute.MAX_THREADS_PER_MULTIPROCESSOR),
+            registers=hardware.get_attribute(attribute.MAX_REGISTERS_PER_MULTIPROCESSOR),
+            shared_bytes=hardware.get_attribute(attribute.MAX_SHARED_MEMORY_PER_BLOCK),
+            float64_slowdown=hardware.get_attribute(attribute.SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO),
+        )
         self._context = hardware.retain_primary_context()
         # PyCUDA aborts if its objects die at exit with no current context, so they are left to the system.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

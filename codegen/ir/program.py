@@ -18,7 +18,7 @@ RAISED = -3  # by a Python callback or signal handler
 FAILED_IN_LOOP = -4
 
 CHUNK = E.symbol("chunk")  # which share of a parallel kernel's work this is
-THREAD = E.symbol("thread")  # on a GPU, which of the chunk's threads
+THREAD = E.symbol("thread")  # which of the chunk's threads; on a CPU it has one
 
 
 @dataclass(frozen=True)
@@ -253,3 +253,4 @@ class Rendered(NamedTuple):
     source: str
     kernels: dict[Kernel, tuple[str, str]]  # the name and the text of each
     launcher: str = ""  # the Python that launches CUDA kernels
+    is_long: bool = True  # whether other Python threads should run during a call

@@ -13,8 +13,8 @@ from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.expr import Expr
 
 _numbers = itertools.count()
-_WIDEST_VECTOR = 16
 _LONGEST_NARROW_SUM = 8192
+WIDEST_VECTOR = 16  # lanes, on any target
 _FEWEST_TILED = 2  # a product with fewer rows or columns runs as ordinary loops
 MOST_ELEMENTS = 1 << 44  # far beyond any memory, and far below what overflows an offset
 
@@ -84,7 +84,7 @@ def flat_offset(shape: Sequence[Expr], index: Sequence[Expr]) -> Expr:
 
 def padded(shape: Sequence[Expr]) -> tuple[Expr, ...]:
     """Rows of whole vectors. A partial vector that is stored and soon loaded again stalls the processor."""
-    return (*shape[:-1], E.ceil_div(shape[-1], _WIDEST_VECTOR) * _WIDEST_VECTOR)
+    return (*shape[:-1], E.ceil_div(shape[-1], WIDEST_VECTOR) * WIDEST_VECTOR)
 
 
 def offset_of(load: Expr) -> Expr:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symdl import hooks
-from symdl.codegen.cuda.target import Gpu
+from symdl.codegen.target import Target
+from symdl.compile.targets import is_present
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph.owners import FunctionGraph
@@ -19,7 +20,6 @@ from symdl.graph.shared_variables import SharedVariable
 from symdl.interpreter.evaluation import failure
 from symdl.locks import IMPORTING, new_lock
 from symdl.lowering.computation import Computation, In, Out
-from symdl.lowering.routine import Target
 from symdl.lowering.variants import Variant, generic
 from symdl.lowering.watching import Instrument, Stopwatch
 
@@ -149,7 +149,7 @@ class Function:
             "outputs": self._in_form(outputs),
             "updates": dict(computation.updates) if keeps_updates else {},
             "mode": computation.mode.settled_on(computation.optimizer),
-            "device": f"cuda{self._target.number}" if isinstance(self._target, Gpu) else "cpu",
+            "device": self._target.device,
             "name": self.name,
         }
 
@@ -246,12 +246,6 @@ def _remade(arguments: dict[str, Any]) -> Function:
 
 def loaded_function(arguments: dict[str, Any]) -> Function:
     """A function that was saved on a GPU which is not here runs wherever new functions do."""
-    if arguments["device"] != "cpu":
-        from symdl.codegen.cuda.device import open_device
-        from symdl.codegen.cuda.installation import DeviceError
-
-        try:
-            open_device(int(arguments["device"].removeprefix("cuda")))
-        except DeviceError:
-            arguments = arguments | {"device": None}
+    if not is_present(arguments["device"]):
+        arguments = arguments | {"device": None}
     return _remade(arguments)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import string
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,21 +10,21 @@ from typing import Any
 
 from symdl import hooks
 from symdl.analysis.stand_ins import as_type_of
-from symdl.codegen.cpu.target import INSTRUCTION_SETS, Cpu, available_threads, supported_instruction_sets
+from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.toolchain import CompilerError
-from symdl.codegen.cuda.target import Gpu
+from symdl.codegen.target import Target
 from symdl.compile.assembly import build_computation
 from symdl.compile.base import Function, Returns
 from symdl.compile.compounds import CompoundFunction, CompoundReturns, report_unused, tensor_pairs, tensors_of
 from symdl.compile.interpreted import InterpretedFunction
 from symdl.compile.native import native_function_class
+from symdl.compile.targets import target_named
 from symdl.compile.wrapping import Engine
-from symdl.configuration import config, parse_device
+from symdl.configuration import config
 from symdl.errors import filter_traceback, user_error
 from symdl.graph.compound import Compound
 from symdl.lowering.computation import In, Out
 from symdl.lowering.modes import Mode, get_mode
-from symdl.lowering.routine import Target
 
 
 @cache
@@ -52,23 +51,6 @@ def _engine(mode: Mode, target: Target, profile: Any) -> Engine:
     if config.profile if profile is None else profile:
         engine = partial(hooks.profiled, profile, engine)
     return engine
-
-
-def configured_cpu() -> Cpu:
-    supported = supported_instruction_sets()
-    if config.simd not in ("auto", *supported):
-        raise user_error(ValueError, f"this processor lacks simd={config.simd}; it has {', '.join(supported)}")
-    return Cpu(
-        INSTRUCTION_SETS[supported[0] if config.simd == "auto" else config.simd], config.threads or available_threads()
-    )
-
-
-def _target(given: Any) -> Target:
-    try:
-        device = parse_device(config.device if given is None else given)
-    except ValueError as error:
-        raise user_error(ValueError, f"the device cannot be {given!r}: {error}") from None
-    return configured_cpu() if device == "cpu" else Gpu(int(device.lstrip(string.ascii_letters) or 0))
 
 
 def _parameter(given: Any, allow_downcast: bool | None) -> In:
@@ -121,7 +103,7 @@ def function(
         raise user_error(TypeError, "the inputs must be in a list, even if there is only one")
     if on_unused_input not in (None, "raise", "warn", "ignore"):
         raise user_error(ValueError, f"on_unused_input must be 'raise', 'warn' or 'ignore', not {on_unused_input!r}")
-    mode, target = get_mode(mode), _target(device)
+    mode, target = get_mode(mode), target_named(device)
     parameters = [_parameter(given, allow_input_downcast) for given in inputs]
     listed, returns = _listed(outputs)
     results = [item.variable if isinstance(item, Out) else item for item in listed]

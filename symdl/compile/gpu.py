@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import repeat, takewhile
 from typing import Any, NamedTuple
@@ -16,7 +17,6 @@ from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.ir.dtypes import FLOATS
 from symdl.codegen.ir.program import WRONG_GUESS
 from symdl.compile.compiled import CompiledFunction
-from symdl.configuration import config
 from symdl.errors import filter_traceback
 from symdl.graph.device_arrays import is_device_array, take_device_array
 from symdl.graph.shared_variables import HOLDERS, before_writing, holding, set_together
@@ -32,28 +32,28 @@ class _Loaded(NamedTuple):
 
 
 class GpuFunction(CompiledFunction):
+    _target: Gpu
+
     def _prepare(self) -> None:
         super()._prepare()
         self._loaded: list[_Loaded] = []
         self._quick: list[_Loaded] = []  # the first of those, whose results need no more work
         self._upkeep = Upkeep()
-        self._tf32, self._cells = config.tf32, [x.cell for x in self.computation.shared]
+        self._cells = [x.cell for x in self.computation.shared]
         self._ready = [(np.dtype(x.dtype), x.ndim) for x in self.computation.inputs]
         self._counters = [n for n, x in enumerate(self.computation.inputs) if not x.ndim and x.dtype not in FLOATS]
 
     @cached_property
     def _device(self) -> Device:
-        assert isinstance(self._target, Gpu)
         device = open_device(self._target.number)
-        self._target = device.gpu  # now with its true properties
+        self._target = replace(device.gpu, tf32=self._target.tf32)  # now with its true properties
         return device
 
     def _toolchain(self) -> object:
-        device = self._device  # GPUs of one model share their code
-        return device.name, device.gpu._replace(number=0), architecture_for(device.capability), nvrtc_version()
+        return self._device.gpu, architecture_for(self._device.gpu.capability), nvrtc_version()
 
     def _build(self, source: str) -> bytes:
-        return compile_module(source, architecture_for(self._device.capability))[0]
+        return compile_module(source, architecture_for(self._target.capability))[0]
 
     def _load(
         self, variant: Variant, binary: bytes, routine: Routine, constants: Sequence[np.ndarray]
@@ -62,7 +62,7 @@ class GpuFunction(CompiledFunction):
             wanted = [
                 (dtype, home >= 0 or n in self._returns.on_device) for n, (dtype, _, home) in enumerate(routine.results)
             ]
-            session = Session(device, binary, routine.launcher, self._tf32, wanted)
+            session = Session(device, binary, routine.launcher, self._target.tf32, wanted)
             self._upkeep.sessions.append(session)
             self._loaded.append(
                 _Loaded(lru_cache(64)(variant.extents), routine, session, list(map(device.upload, constants)))

@@ -43,6 +43,7 @@ class NativeFunction(CompiledFunction):
     """The Python half of a function. The runtime's Dispatcher is the other."""
 
     compiler: Compiler
+    _target: Cpu
     _configure: Any
     _add_variant: Any
 
@@ -64,7 +65,6 @@ class NativeFunction(CompiledFunction):
         return self._target, self.compiler.identity
 
     def _build(self, source: str) -> bytes:
-        assert isinstance(self._target, Cpu)
         flags = [*ROUTINE_FLAGS, *self.compiler.tuning, *self._target.isa.flags]
         return self.compiler.build(source, flags, available_threads())
 

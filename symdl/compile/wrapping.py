@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from symdl.codegen.target import Target
 from symdl.compile.base import Function, Returns
 from symdl.lowering.computation import Computation, In
-from symdl.lowering.routine import Target
 
 Engine = Callable[[Computation, Sequence[In], Returns, Target, str | None], Function]
 

@@ -13,8 +13,9 @@ import numpy as np
 from symdl import tensor as T
 from symdl.codegen.cpu.runtime import LoadingError
 from symdl.codegen.cpu.toolchain import CompilerError
-from symdl.compile.function import configured_cpu, function
+from symdl.compile.function import function
 from symdl.compile.native import native_function_class
+from symdl.compile.targets import configured_cpu, configured_gpu
 from symdl.configuration import change_flags, config, configured_cache
 
 
@@ -68,12 +69,12 @@ def _gpu() -> Finding:
     from symdl.codegen.cuda.installation import driver_version
     from symdl.codegen.cuda.nvrtc import architecture_for, nvrtc_version
 
-    name = "cuda" if config.device == "cpu" else config.device
+    gpu = configured_gpu(config.device)
     try:
-        with open_device(int(name.removeprefix("cuda").removeprefix("gpu") or 0)) as device:
-            architecture = architecture_for(device.capability)
+        with open_device(gpu.number) as device:
+            architecture = architecture_for(device.gpu.capability)
             blas_of(device)
-        _try_a_function(name)
+        _try_a_function(gpu.device)
     except (MemoryError, RuntimeError) as error:
         problem, _, advice = str(error).partition("\n")
         return Finding(problem, " ".join(advice.split()), is_fault=config.device != "cpu")

@@ -7,14 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from symdl.codegen.cpu.target import Cpu
-from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.program import Invoke, buffers_of, written
 from symdl.codegen.ir.stages import Buffer
 from symdl.codegen.units import Unit, units_of
 from symdl.compile.base import Function
-from symdl.compile.function import configured_cpu
+from symdl.compile.targets import target_named
 from symdl.errors import Origin, filter_traceback
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
@@ -140,11 +138,13 @@ def reports_of(computation: Computation, generated: Generated) -> list[KernelRep
 
 
 @filter_traceback
-def kernels_of(function: Function, *arguments: Any, on_gpu: bool | None = None) -> list[KernelReport]:
-    """In running order, for the routine that `function.source(*arguments)` shows. Neither target needs its hardware."""
+def kernels_of(function: Function, *arguments: Any, device: str | None = None) -> list[KernelReport]:
+    """In running order, for the routine that `function.source(*arguments)` shows, or for its like on another `device`.
+
+    No target needs its hardware.
+    """
     engine, variant, values = function._variant_for(arguments, {})
-    is_own = on_gpu is None or on_gpu != isinstance(engine._target, Cpu)
-    if is_own and function.profile and (timed := function.profile.kernels_of(engine.computation, variant)):
+    if device is None and function.profile and (timed := function.profile.kernels_of(engine.computation, variant)):
         return timed
-    target = engine._target if is_own else Gpu() if on_gpu else configured_cpu()
+    target = engine._target if device is None else target_named(device)
     return reports_of(engine.computation, engine._generate(variant, values, target))

@@ -225,7 +225,7 @@ class Lowering:
         if E.is_float(node.dtype) and all(n is E.ONE for n in shape[node.ndim :]):
             return Tensor(shape[: node.ndim], a * b)
         innermost = None
-        if self.builder.has_vectors and a.op == b.op == "load":
+        if self.builder.lanes > 1 and a.op == b.op == "load":
             windows = [index[names[-1]] if isinstance(x.op, P.Window) else None for x, names in sides]
             a, b, innermost = laid_out(self.builder, shape, node.ndim, (a, b), windows)
         terms, summed = Tensor(shape, pair(a, b)), range(node.ndim, len(shape))

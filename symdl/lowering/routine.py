@@ -1,15 +1,10 @@
-"""A routine, as the cache keeps it beside its machine code, and what it can be made for."""
+"""A routine, as the cache keeps it beside its machine code."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
-
-from symdl.codegen.cpu.target import Cpu
-from symdl.codegen.cuda.target import Gpu
-
-Target = Cpu | Gpu
 
 
 class Routine(NamedTuple):

@@ -211,8 +211,8 @@ class Scope(Lowering):
 
 
 class FunctionScope(Scope):
-    def __init__(self, computation: Computation, variant: Variant, on_gpu: bool, tracks_places: bool) -> None:
-        builder = Builder(has_vectors=not on_gpu, may_fuse="fusion" in computation.optimizer.passes)
+    def __init__(self, computation: Computation, variant: Variant, lanes: int, tracks_places: bool) -> None:
+        builder = Builder(lanes=lanes, may_fuse="fusion" in computation.optimizer.passes)
         super().__init__(builder, variant.guesses, loops={})
         self.function, self.computation, self.tracks_places = self, computation, tracks_places
         symbols = [self.builder.extent(hint) for hint in variant.hints]

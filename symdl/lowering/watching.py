@@ -29,7 +29,7 @@ class Instrument:
 
     tracks_places = False  # whether stages must know which elements of which variable they compute
 
-    def added_to(self, program: Program, operands: int, on_gpu: bool) -> tuple[Program, Sequence[np.ndarray]]:
+    def added_to(self, program: Program, operands: int) -> tuple[Program, Sequence[np.ndarray]]:
         """The program with more steps, and the arrays that they need after the operands that it has."""
         raise NotImplementedError
 

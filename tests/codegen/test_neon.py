@@ -33,9 +33,8 @@ def host(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def on_arm(host, configure, monkeypatch):
-    module = import_module("symdl.compile.function")
-    monkeypatch.setattr(module, "supported_instruction_sets", lambda: ["neon"])
-    monkeypatch.setattr(module, "_fastest_class", lambda compiler: EmulatedFunction)
+    monkeypatch.setattr("symdl.compile.targets.supported_instruction_sets", lambda: ["neon"])
+    monkeypatch.setattr(import_module("symdl.compile.function"), "_fastest_class", lambda compiler: EmulatedFunction)
     configure(simd="neon", threads=3, device="cpu", mode="FAST_RUN")
 
 

@@ -221,7 +221,7 @@ def test_a_function_for_a_gpu_is_framed_by_its_cuda_kernels(data_of, tmp_path):
     f = symdl.function([x], symdl.scan(T.sin, outputs_info=x, n_steps=9)[0], device="cuda")
     data = data_of(f, np.ones(5, "float32"))
     assert {kernel["language"] for kernel in data["kernels"] if kernel.get("groups")} == {"CUDA"}
-    assert "one launch for all trips" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "one launch for all iterations" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_large_common_part_of_a_rewrite_gets_a_letter(data_of):

@@ -14,13 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symdl.analysis.checks import label
-from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.instruments import Claim, with_probes
 from symdl.codegen.ir.program import Program
 from symdl.codegen.units import Unit
 from symdl.compile.compiled import Compilation, CompiledFunction
 from symdl.compile.wrapping import Wrapper
-from symdl.configuration import config
 from symdl.errors import BadThunkOutput, user_error
 from symdl.graph import Variable, toposort
 from symdl.graph import primitives as P
@@ -57,7 +55,7 @@ class _Probes(Instrument):
         self.recording.clear()
         self.ran: dict[Unit, None] = {}
 
-    def added_to(self, program: Program, operands: int, on_gpu: bool) -> tuple[Program, Sequence[np.ndarray]]:
+    def added_to(self, program: Program, operands: int) -> tuple[Program, Sequence[np.ndarray]]:
         self._first = len(self.probes)
         return with_probes(program, self.probes), []
 
@@ -164,7 +162,6 @@ class VerifiedFunction(Wrapper):
         super()._prepare()
         self._probes, self._turn = _Probes(), new_lock()
         self._check_rules = RuleChecker(self.computation, self._probes.recording)
-        self._has_tf32 = config.tf32 and isinstance(self._target, Gpu)
         if isinstance(self._inner, CompiledFunction):
             self._inner._instrument = self._probes
 
@@ -174,7 +171,7 @@ class VerifiedFunction(Wrapper):
             places = tuple(np.indices(value.shape).reshape(value.ndim, value.size))
             self._probes.shown[(), root].append(_Shown(None, places, value.ravel()))
         self._probes.recording.rewind()
-        _KernelChecker(self.computation, self._probes, self._has_tf32)(leaves)
+        _KernelChecker(self.computation, self._probes, self._target.tf32)(leaves)
 
     def _results(self, args: Sequence[Any]) -> list[Any]:
         with self._turn, _undone_on_error(self.computation.shared) as old_values, ExitStack() as stack:

@@ -95,8 +95,8 @@ class ProfileStats(Instrument):
         if atexit_print:
             atexit.register(lambda: self.summary() if self._is_news else None)
 
-    def added_to(self, program: Program, operands: int, on_gpu: bool) -> tuple[Program, Sequence[np.ndarray]]:
-        watched, table = with_tallies(program, operands, on_gpu)
+    def added_to(self, program: Program, operands: int) -> tuple[Program, Sequence[np.ndarray]]:
+        watched, table = with_tallies(program, operands)
         return watched, [table]
 
     def loaded(self, compilation: Compilation) -> None:

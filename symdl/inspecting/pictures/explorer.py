@@ -15,7 +15,6 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from symdl.codegen.cuda.target import Gpu
 from symdl.compile.base import Function
 from symdl.compile.interpreted import InterpretedFunction
 from symdl.errors import Origin, filter_traceback, user_error
@@ -30,6 +29,8 @@ from symdl.inspecting.pictures.drawing import check_path, write
 from symdl.inspecting.roots import split_roots
 from symdl.rewrite.engine import Firing, Rule
 
+_DEVICES = {"C": "cpu", "CUDA": "cuda"}  # the page shows the kernels in each language
+_WHY_OUTSIDE_LOOP = {"C": "moved out of the loop", "CUDA": "one launch for all iterations"}
 _MOST_NODES = 30_000  # with more it is not worth the time to count its statements
 _MINOR_GROUPS = ("shapes", "constants")
 _LATER_GROUPS = {"algebra": 1, "composites": 2}  # than stability and the user's own
@@ -112,11 +113,9 @@ def _figures(kernel: KernelReport) -> list[tuple[str, str]]:
     return [(duration(seconds / runs), f"each of {runs:,} run{'s' * (runs > 1)}"), *rates]
 
 
-def _label(kernel: KernelReport, drawn_depth: int, on_gpu: bool) -> str:
-    """On a GPU, a kernel that lies outside its loop may also have the loop inside it."""
+def _label(kernel: KernelReport, drawn_depth: int, language: str) -> str:
     title = " · ".join([kernel.name, *(value for value, _ in _figures(kernel)[:1])])
-    note = "\none launch for all iterations" if on_gpu else "\nmoved out of the loop"
-    return title + note * (kernel.depth < drawn_depth)
+    return f"{title}\n{_WHY_OUTSIDE_LOOP[language]}" if kernel.depth < drawn_depth else title
 
 
 def _rules(firings: Sequence[Firing], lines: _Lines) -> list[dict[str, Any]]:
@@ -152,11 +151,12 @@ class _Report:
         self.written = diagram("written", computation.roots)
         self.optimized = diagram("optimized", computation.optimized.plain_roots)
         self.firings = computation.optimized.firings
-        on_gpu = isinstance(engine._target, Gpu)
-        self.language, other = ("CUDA", "C") if on_gpu else ("C", "CUDA")
+        self.language = engine._target.language
         self.own = kernels_of(function, *arguments)
         self.languages = dict.fromkeys(self.own, self.language)
-        self.languages |= dict.fromkeys(kernels_of(function, *arguments, on_gpu=not on_gpu), other)
+        for language, device in _DEVICES.items():
+            if language != self.language:
+                self.languages |= dict.fromkeys(kernels_of(function, *arguments, device=device), language)
         self.numbers = {kernel: n for n, kernel in enumerate(self.languages)}
         self.kernels = _kernels_by_statement(self.optimized, self.own)
         self.names: dict[Variable | None, str] = {
@@ -164,7 +164,7 @@ class _Report:
         }
         self.is_interpreted = isinstance(engine, InterpretedFunction)
         depths = {k[0]: depth for x, k in self.kernels.items() if k and (depth := self.optimized.depths[x])}
-        self.groups = {k: Group(_label(k, depths.get(k, 0), on_gpu)) for k in self.own}
+        self.groups = {k: Group(_label(k, depths.get(k, 0), self.language)) for k in self.own}
         origins = [origin for x in (*self.written.ids, *self.optimized.ids) for origin in _origins(x)]
         origins += [origin for kernel in self.own for origin in kernel.lines]
         self.lines = _Lines([*origins, *(x.before.origin for x in self.firings)])
