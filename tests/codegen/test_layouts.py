@@ -1,6 +1,7 @@
 """Each way that the CPU lays out, tiles and shares work, against the interpreter or NumPy, on whole numbers."""
 
 import mmap
+import re
 from pathlib import Path
 
 import numpy as np
@@ -28,24 +29,29 @@ def machine(request, configure):
     configure(simd=request.param[0], threads=request.param[1])
 
 
-# name: (formula, arguments, what the C must contain)
+ONE_KERNEL = r"(?s)\A(?!.*kernel1)"
+# name: (formula, arguments, a pattern that the C must match)
 KERNELS = {
     "transposed operand": (lambda a, b: abs(a @ b.T), [whole(37, 75), whole(91, 75)], "transpose_f32"),
     "shared depth": (lambda a, b: abs(a.T @ b), [whole(20_011, 7), whole(20_011, 5)], "parallel"),
-    "along the depth": (lambda a, b: abs(a @ b.T), [whole(7, 20_011), whole(5, 20_011)], "MIX(v"),
-    "rows of two axes": (lambda a, b: a[:, 1:] @ b, [whole(9, 8, 33, dtype="int32"), whole(33, 41, dtype="int32")], ""),
+    "along the depth": (lambda a, b: abs(a @ b.T), [whole(7, 20_011), whole(5, 20_011)], r"MIX\(v"),
+    "rows of two axes": (
+        lambda a, b: a[:, 1:] @ b,
+        [whole(9, 8, 33, dtype="int32"), whole(33, 41, dtype="int32")],
+        ONE_KERNEL,
+    ),
     "far apart": (lambda a, b: a.T @ b, [whole(770, 769), whole(770, 771)], "transpose_f32"),
     "transposition": (
         lambda x, y: x.swapaxes(0, 2) - y,
         [whole(131, 3, 70), whole(70, 3, 131, dtype="float64")],
         "transpose_f32",
     ),
-    "few long rows": (lambda x: x.sum(0) + x.max(0), [whole(21, 5003)], ""),
-    "many rows": (lambda x, v: v @ x + x.min(0), [whole(1003, 77), whole(1003)], ""),
+    "few long rows, in the inner loop": (lambda x: x.sum(0) + x.max(0), [whole(21, 5003)], r"\n {4,}for .* < 21;"),
+    "many rows, in blocks of 8": (lambda x, v: v @ x + x.min(0), [whole(1003, 77), whole(1003)], r"\b126\b"),
     "short outer loop": (lambda x, y: (x[:, 1:] * y).sum((0, 1)), [whole(3, 701, 90), whole(90)], "parallel"),
     "small table": (added_at, [whole(9, 21), rng.integers(-9, 9, 20_001), whole(20_001, 21)], "parallel"),
-    "part of a product": (lambda a, b: (a @ b)[3:-2, 20:50:2], [whole(30, 9), whole(9, 70)], ""),
-    "merged axes": (lambda x: (x.swapaxes(0, 1) + 1).reshape((-1, 19))[5:], [whole(7, 11, 19)], ""),
+    "29 columns of a product": (lambda a, b: (a @ b)[3:-2, 20:50:2], [whole(30, 9), whole(9, 70)], r"\b29\b"),
+    "merged axes": (lambda x: (x.swapaxes(0, 1) + 1).reshape((-1, 19))[5:], [whole(7, 11, 19)], ONE_KERNEL),
 }
 
 
@@ -55,7 +61,7 @@ def test_kernel(name, machine):
     inputs = variables_like(values)
     f = symdl.function(inputs, formula(*inputs))
     assert_array_equal(f(*values), formula(*values))
-    assert expected in f.source().partition("} Host;")[2] or symdl.config.device != "cpu"
+    assert re.search(expected, f.source().partition("} Host;")[2]) or symdl.config.device != "cpu"
 
 
 def network(x, first, second, dense, overlaps):

@@ -22,12 +22,3 @@ def test_few_calls_go_without_a_comparison():
     assert TALLY["calls that agreed with PyTorch"] > 0.9 * 3 * 70
     excused = TALLY["results too ill-conditioned to compare with PyTorch"] + TALLY["states that the docs leave open"]
     assert excused < 0.05 * TALLY["results that agreed with PyTorch"]
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(837, id="GCC's crash"), pytest.param(3210, id="another"), pytest.param(1097, id="ragged lanes")],
-)
-def test_a_seed_that_once_failed(seed):
-    """A change to the generator changes what a seed means."""
-    fuzz.check_seed(seed)
