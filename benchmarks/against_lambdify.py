@@ -2,8 +2,8 @@
 
 import numpy as np
 import sympy as sp
-from report import heading, microseconds, row, times
-from timing import seconds
+from harness.report import heading, microseconds, row, times
+from harness.timing import seconds
 
 import symdl
 import symdl.tensor as T

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from report import heading, row
+from harness.report import heading, row
 
 import symdl
 import symdl.tensor as T

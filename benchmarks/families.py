@@ -7,9 +7,9 @@ import scipy.sparse
 import scipy.special
 import torch
 import torch.nn.functional as F
+from harness.report import microseconds, row
+from harness.timing import let_threads_sleep, seconds
 from numpy.lib.stride_tricks import sliding_window_view
-from report import microseconds, row
-from timing import let_threads_sleep, seconds
 
 import symdl
 import symdl.tensor as T

@@ -15,9 +15,9 @@ import timeit
 from pathlib import Path
 
 from engines import ENGINES
-from jobs import DEVICE_JOBS, JOBS, make_job
-from racing import Worker, WorkerFailed, race
-from report import microseconds, row
+from harness.jobs import DEVICE_JOBS, JOBS, make_job
+from harness.racing import Worker, WorkerFailed, race
+from harness.report import microseconds, row
 
 ROOT = Path(__file__).parent.parent
 TESTS = [

@@ -9,7 +9,7 @@ import sys
 import tempfile
 
 import numpy as np
-from report import heading, row
+from harness.report import heading, row
 
 import symdl
 import symdl.tensor as T

@@ -1,9 +1,9 @@
 """Counts the launches of each job's CUDA program, and the bytes that they move. Needs no GPU."""
 
 from engines import ENGINES
-from jobs import JOBS, make_job
-from report import heading, row
-from width_jobs import WIDTH_JOBS
+from harness.jobs import JOBS, make_job
+from harness.report import heading, row
+from harness.width_jobs import WIDTH_JOBS
 
 from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.ir import expr as E

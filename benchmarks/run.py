@@ -8,12 +8,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from environments import CACHE, HELD_TO
-from jobs import JOBS, make_job
-from limits import Machine
-from racing import Declined, Worker, WorkerFailed, race
-from report import Heat, Result, around_table, draw_chart, heading, microseconds, row, table, times
-from width_jobs import WIDTH_JOBS
+from harness.environments import CACHE, HELD_TO
+from harness.jobs import JOBS, make_job
+from harness.limits import Machine
+from harness.racing import Declined, Worker, WorkerFailed, race
+from harness.report import Heat, Result, around_table, draw_chart, heading, microseconds, row, table, times
+from harness.width_jobs import WIDTH_JOBS
 
 PEERS = ["jax", "torch", "torch.compile", "pytensor-c", "pytensor-numba"]
 GROUPS = {"core": JOBS, "wider": WIDTH_JOBS}

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from report import heading, row
+from harness.report import heading, row
 
 MODELS = {"MLP 784-512-512-10": 128, "MLP, large batch": 1024, "LeNet-5": 128}
 LENGTHS = [1, 10_000, 1_000_000]

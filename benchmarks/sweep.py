@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 from engines import ENGINES
-from environments import CACHE, HELD_TO, environment
-from jobs import JOBS, make_job
-from random_cases import KINDS, drawer, product_of
-from report import heading, microseconds, row, times
-from timing import let_threads_sleep, seconds
+from harness.environments import CACHE, HELD_TO, environment
+from harness.jobs import JOBS, make_job
+from harness.random_cases import KINDS, drawer, product_of
+from harness.report import heading, microseconds, row, times
+from harness.timing import let_threads_sleep, seconds
 
 import symdl
 import symdl.tensor as T

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from engines import ENGINES, Unsupported
-from jobs import make_job
+from harness.jobs import make_job
 
 BURST_SECONDS = {"cpu": 0.06, "cuda": 0.02}
 

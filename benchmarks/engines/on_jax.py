@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from formulas import adam, lstm_cell, masked_gru_cell, normalised
+from harness.formulas import adam, lstm_cell, masked_gru_cell, normalised
 
 from engines import common_names
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytensor
 import pytensor.tensor as T
-from formulas import normalised
+from harness.formulas import normalised
 from pytensor.tensor.special import log_softmax, softmax
 
 from engines.theano_style import function_and_arguments, operations

@@ -4,7 +4,7 @@ import functools
 import itertools
 
 import numpy as np
-from formulas import NORM_EPSILON
+from harness.formulas import NORM_EPSILON
 
 import symdl
 import symdl.tensor as T

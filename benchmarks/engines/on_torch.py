@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import torch
 import torch.nn.functional as F
-from formulas import NORM_EPSILON
+from harness.formulas import NORM_EPSILON
 
 from engines import Unsupported, common_names
 

@@ -4,7 +4,7 @@ import functools
 from types import SimpleNamespace
 
 import numpy as np
-from formulas import adam, lstm_cell, masked_gru_cell, normalised
+from harness.formulas import adam, lstm_cell, masked_gru_cell, normalised
 
 from engines import common_names
 

@@ -5,8 +5,8 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from jobs import JOBS
-from width_jobs import WIDTH_JOBS
+from harness.jobs import JOBS
+from harness.width_jobs import WIDTH_JOBS
 
 import symdl
 import symdl.tensor as T

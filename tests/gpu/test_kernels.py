@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.special
 from engines import ENGINES
-from jobs import JOBS, make_job
+from harness.jobs import JOBS, make_job
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symdl

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from engines import ENGINES
-from environments import environment
-from jobs import make_job
-from racing import TRIAL_ROUNDS, Worker, WorkerFailed, race
-from report import MARKERS, Heat, Result, around_table, draw_chart, table
-from width_jobs import WIDTH_JOBS
+from harness.environments import environment
+from harness.jobs import make_job
+from harness.racing import TRIAL_ROUNDS, Worker, WorkerFailed, race
+from harness.report import MARKERS, Heat, Result, around_table, draw_chart, table
+from harness.width_jobs import WIDTH_JOBS
 
 from tests.support.back_end_checks import check_against_interpreter
 

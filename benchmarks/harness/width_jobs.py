@@ -4,7 +4,17 @@ from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
-from formulas import Job, dense_layers, dense_products, filters, normal, perceptron, through_dense, training_flops
+
+from harness.formulas import (
+    Job,
+    dense_layers,
+    dense_products,
+    filters,
+    normal,
+    perceptron,
+    through_dense,
+    training_flops,
+)
 
 mlp = perceptron(60, (784, 500, 10), "tanh")
 AWKWARD_MLP = {"batch": 83, "widths": (601, 337, 17)}

@@ -5,8 +5,18 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
-from formulas import Job, dense_layers, dense_products, filters, normal, perceptron, through_dense, training_flops
-from width_jobs import WIDTH_JOBS
+
+from harness.formulas import (
+    Job,
+    dense_layers,
+    dense_products,
+    filters,
+    normal,
+    perceptron,
+    through_dense,
+    training_flops,
+)
+from harness.width_jobs import WIDTH_JOBS
 
 
 def multiply(rng, dtype="float64"):

@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from environments import environment
+
+from harness.environments import environment
 
 TRIAL_ROUNDS, HOPELESS = 2, 3  # after these rounds, a peer this many times slower than the best one stops
 
@@ -28,7 +29,7 @@ class Worker:
     """An engine's process. It is stopped between its turns, so that its idle threads cannot spin."""
 
     def __init__(self, engine, job, size, cache, device="cpu", isa="native"):
-        command = [sys.executable, str(Path(__file__).with_name("worker.py")), engine, job, size, device]
+        command = [sys.executable, str(Path(__file__).parents[1] / "worker.py"), engine, job, size, device]
         settings = environment(engine, cache, isa)
         self.engine, self.job, self.times, self.started = engine, job, [], time.perf_counter()
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=settings)

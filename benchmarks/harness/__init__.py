@@ -1,0 +1,1 @@
+"""What the benchmarks share: the jobs, the race between engines, and its report."""
