@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.nests import Loop, extents_by_index, leaves
-from symdl.codegen.ir.program import Invoke, Kernel, LoopStep, Program, Step
+from symdl.codegen.ir.program import ControlFlow, Invoke, Kernel, Program, Step
 from symdl.codegen.ir.stages import Buffer, Stage, count
 
 _MOVES = frozenset({"load", "const", "symbol", "select", "cast", "bitcast", "rare"})
@@ -92,8 +92,8 @@ def with_each_unit(program: Program, change: Callable[[Step | Unit], Iterable[St
     """Passes the units, and the steps between them, through `change`. It sees them in order, inside loops too."""
     steps: list[Step] = []
     for item in _grouped(program.steps, depth):
-        if isinstance(item, LoopStep):
-            steps.append(replace(item, body=with_each_unit(item.body, change, depth + 1)))
+        if isinstance(item, ControlFlow):
+            steps.append(item.with_bodies(lambda body: with_each_unit(body, change, depth + 1)))
         else:
             steps += change(item)
     return replace(program, steps=steps)
@@ -101,7 +101,8 @@ def with_each_unit(program: Program, change: Callable[[Step | Unit], Iterable[St
 
 def units_of(program: Program, depth: int = 0) -> Iterator[Unit]:
     for item in _grouped(program.steps, depth):
-        if isinstance(item, LoopStep):
-            yield from units_of(item.body, depth + 1)
+        if isinstance(item, ControlFlow):
+            for body in item.bodies:
+                yield from units_of(body, depth + 1)
         elif isinstance(item, Unit):
             yield item

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -87,12 +87,13 @@ class Tensor:
 
 
 class Builder:
-    """With a `parent`, builds the body of a loop, for which the start of each iteration is the entry."""
+    """With a `parent`, builds the body of a loop or a side of a branch, whose start is then the entry."""
 
     def __init__(self, parent: Builder | None = None, lanes: int = 1, may_fuse: bool = True) -> None:
         self.lanes: int = parent.lanes if parent else lanes  # of the vectors that buffers are laid out for
         self.may_fuse: bool = parent.may_fuse if parent else may_fuse
         self.parent = parent
+        self.is_side = False  # of a branch
         self.serving: Hashable = None  # the origin of what is being built
         self.changing: set[Buffer] = set()  # the parent's buffers that the loop writes
         self._turned: dict[tuple[Expr, tuple[Expr, ...], int], Buffer] = {}
@@ -106,6 +107,8 @@ class Builder:
         self._names: dict[Expr, Expr] = dict(parent._names) if parent else {}
         self._equal: dict[Expr, Expr] = dict(parent._equal) if parent else {}
         self._late: set[Expr] = set()  # symbols that have no value until some stage has run
+        self._named: set[Expr] = set()
+        self.branch_outputs: dict[Buffer, list[Expr]] = {}  # each with those of its extents that a side has found
         self._required: set[Expr] = set(parent._required) if parent else {E.TRUE}
 
     def extent(self, hint: int) -> Expr:
@@ -129,17 +132,27 @@ class Builder:
             self.segments[0].head.append(step)
             return
         if self._reads_results(expr):
-            self._after_stages(step)
+            self.add_step(step)
         else:
             self.segments[-1].head.append(step)
 
     def _reads_results(self, expr: Expr) -> bool:
         return any(load.param in self._own for load in loads([expr]))
 
-    def _after_stages(self, step: Step) -> None:
+    def add_step(self, step: Step) -> None:
+        """It runs after all the stages so far."""
         if self.segments[-1].stages or self.segments[-1].checks:
             self.segments.append(Segment())
         self.segments[-1].head.append(step)
+
+    def provide(self, buffers: Iterable[Buffer], symbols: Iterable[Expr]) -> None:
+        """Takes note of what the latest step has defined."""
+        self._own.update(buffers)
+        self._late.update(symbols)
+
+    def defines(self, expr: Expr) -> bool:
+        """Whether it has a symbol that means nothing outside this body."""
+        return not (expr.symbols.isdisjoint(self._late) and expr.symbols.isdisjoint(self._named))
 
     def invoke(
         self, function: int, inputs: Sequence[Tensor], kinds: Sequence[tuple[str, Sequence[bool]]]
@@ -150,9 +163,8 @@ class Builder:
             Buffer(dtype, tuple(E.ONE if flag else E.symbol("s") for flag in flags), "provided")
             for dtype, flags in kinds
         ]
-        self._own.update(outputs)
-        self._late.update(n for buffer in outputs for n in buffer.shape)
-        self._after_stages(Invoke(function, given, outputs))
+        self.provide(outputs, (n for buffer in outputs for n in buffer.shape if n is not E.ONE))
+        self.add_step(Invoke(function, given, outputs))
         return [Tensor(buffer.shape, whole(buffer)) for buffer in outputs]
 
     def repeat(self, var: Expr, count: Expr, body: Builder, stop: Tensor | None) -> Expr:
@@ -162,7 +174,7 @@ class Builder:
         flow = body.finish()
         iterations = count if flag is None else E.symbol("iterations", hint=E.estimate(count))
         self._late.update([iterations] if flag else [])
-        self._after_stages(
+        self.add_step(
             LoopStep(var, count, flow, tuple(by_position(flow.outer)), whole(flag) if flag else None, iterations)
         )
         return iterations
@@ -179,6 +191,7 @@ class Builder:
         if scalar not in self._names:
             named = E.symbol("s", scalar.dtype, E.estimate(scalar) or E.UNKNOWN_EXTENT, scalar.is_size)
             self._names[scalar] = named
+            self._named.add(named)
             self._settle(Let(named, scalar), scalar)
             if not self.known_on_entry(scalar):
                 self._late.add(named)
@@ -261,9 +274,9 @@ class Builder:
         moving = [n for n, i in enumerate(load.args) if var in i.symbols]
         if E.stride(offset_of(load), var) is E.ONE or len(load.args) != len(buffer.shape) or len(moving) != 1:
             return load
-        maker = self
-        while maker.parent and maker.is_invariant(buffer):
-            maker = maker.parent
+        maker = inner = self
+        while inner.parent and inner.is_invariant(buffer):
+            maker, inner = maker if inner.is_side else inner.parent, inner.parent
         maker = self if buffer in maker.changing else maker
         spans = []
         for i, extent in zip(load.args, buffer.shape):
@@ -294,6 +307,14 @@ class Builder:
         if buffer is None or buffer.role != "temporary" or buffer not in self._own or buffer in self._claimed:
             buffer = self.copy(tensor)
         self._claimed.add(buffer)
+        return buffer
+
+    def keep(self, tensor: Tensor) -> Buffer:
+        """A buffer of this body's own, which is read after it."""
+        buffer = tensor.buffer
+        if buffer is None or buffer.role != "provided" or buffer not in self._own:
+            buffer = self._claim(tensor)
+        self._kept.add(buffer)
         return buffer
 
     def result(self, tensor: Tensor) -> None:

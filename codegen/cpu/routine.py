@@ -17,6 +17,8 @@ from symdl.codegen.ir.program import (
     RAISED,
     THREAD,
     Allocate,
+    ControlFlow,
+    IfStep,
     Invoke,
     Kernel,
     Let,
@@ -25,6 +27,7 @@ from symdl.codegen.ir.program import (
     Rendered,
     Require,
     Step,
+    Yield,
 )
 from symdl.codegen.ir.stages import Buffer
 from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
@@ -35,10 +38,9 @@ _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
 
 def is_long(program: Program) -> bool:
     """Whether a call may take long enough that other Python threads should run meanwhile."""
-    works = [E.static(step.work) for step in program.steps if isinstance(step, Kernel)]
-    return (
-        any(isinstance(step, LoopStep | Invoke) for step in program.steps) or None in works or sum(works) > _LONG_CALL
-    )
+    steps = list(program.all_steps())
+    works = [E.static(step.work) for step in steps if isinstance(step, Kernel)]
+    return any(isinstance(step, LoopStep | Invoke) for step in steps) or None in works or sum(works) > _LONG_CALL
 
 
 def _may_be_slow(iteration: Program) -> bool:
@@ -131,6 +133,21 @@ class _RoutinePrinter(VectorPrinter):
         if step.stop is not None:
             self.bind(step.iterations, iterations, self.depth)
 
+    def branch(self, step: IfStep) -> None:
+        for output in step.outputs:
+            if output not in self.names:  # or else a branch around this one passes it on
+                self.names[output] = name = self.fresh("given")
+                self.line(f"{ctype(output.dtype)} *{name} = 0;")
+        for symbol in step.found:
+            if symbol not in self.values:
+                self.bind(symbol, self.assign(E.INDEX, ["0"]), self.depth)
+        then, otherwise = step.bodies
+        with self.block(f"if ({self.value(step.condition)})"):
+            self.steps(then)
+        if otherwise.steps:
+            with self.block("else"):
+                self.steps(otherwise)
+
     def step(self, step: Step) -> None:
         match step:
             case Let(symbol, value):
@@ -143,6 +160,12 @@ class _RoutinePrinter(VectorPrinter):
                 self.invoke(step)
             case LoopStep():
                 self.repeat(step)
+            case IfStep():
+                self.branch(step)
+            case Yield(output, source, extents):
+                self.line(f"{self.name_of(output)} = {self.name_of(source)};")
+                for symbol, extent in extents.items():
+                    self.line(f"{self.value(symbol)} = {self.value(extent)};")
         self.forget_memory()
 
     def steps(self, program: Program) -> None:
@@ -155,7 +178,9 @@ class _RoutinePrinter(VectorPrinter):
             else:
                 for step in steps:
                     self.step(step)
-            in_python = not kernels and (in_python or any(isinstance(s, Allocate | Invoke | LoopStep) for s in steps))
+            in_python = not kernels and (
+                in_python or any(isinstance(s, Allocate | Invoke | ControlFlow) for s in steps)
+            )
 
     def routine(self, name: str) -> str:
         self.steps(self.program)

@@ -13,6 +13,7 @@ from symdl.codegen.ir.nests import Nest, flattened
 from symdl.codegen.ir.program import (
     Dataflow,
     If,
+    IfStep,
     Kernel,
     LoopStep,
     Program,
@@ -53,6 +54,8 @@ def _schedule(flow: Dataflow, cpu: Cpu, fixed: Container[Buffer]) -> tuple[list[
                 *early,
                 replace(step, body=body, outer=(*step.outer, *(b for k in early for b in written(k.body)))),
             ]
+        elif isinstance(step, IfStep):
+            steps.append(step.with_bodies(lambda side: schedule(side, cpu)))
         else:
             steps += _tile(step, cpu, fixed, before_loop) if isinstance(step, Nest) else [step]
     outer = program.outer.union(buffer for kernel in before_loop for buffer in written(kernel.body))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from symdl.codegen.cuda.installation import DeviceError
 from symdl.codegen.ir import expr as E
@@ -60,18 +60,28 @@ class PythonFunction:
         self._lines.append("  " * self._depth + text)
 
     @contextmanager
-    def counting(self, var: Expr, count: str, prefix: str) -> Iterator[str]:
+    def block(self, header: str) -> Iterator[None]:
         if self._depth == _MOST_LEVELS:
             raise DeviceError(
                 f"on a GPU, at most {_MOST_LEVELS} ifelse and scan may lie in one another; use device=cpu"
             )
         outside = dict(self._names)
-        name = self._names[var] = f"{prefix}{len(self._lines)}"
-        self.line(f"for {name} in range({count}):")
+        self.line(f"{header}:")
         self._depth += 1
         self.line("pass")
-        yield name
+        yield
         self._depth, self._names = self._depth - 1, outside
+
+    @contextmanager
+    def counting(self, var: Expr, count: str, prefix: str) -> Iterator[str]:
+        name = f"{prefix}{len(self._lines)}"
+        with self.block(f"for {name} in range({count})"):
+            self._names[var] = name
+            yield name
+
+    def sides(self, condition: Expr) -> list[AbstractContextManager[None]]:
+        """The blocks of an `if` and of its `else`."""
+        return [self.block(f"if {self.value(condition)}"), self.block("else")]
 
     def value(self, root: Expr) -> str:
         for expr in E.walk([root], self._names.__contains__):

@@ -17,6 +17,7 @@ from symdl.codegen.ir.program import (
     Address,
     Allocate,
     Declare,
+    IfStep,
     Invoke,
     Kernel,
     Let,
@@ -25,6 +26,7 @@ from symdl.codegen.ir.program import (
     Rendered,
     Require,
     Step,
+    Yield,
     buffers_of,
     flat_statements,
     written,
@@ -49,7 +51,7 @@ class _RoutinePrinter:
         self.pointers: dict[Buffer, Expr] = {}
         self.regions: dict[Expr, str] = {}
         self.block_words = self.arenas = self.sites = 0
-        self.waiting: list[Kernel | LoopStep] = []  # for the next stretch
+        self.waiting: list[Step] = []  # for the next stretch
         for position, extent in enumerate(program.extents):
             self._define(extent, f"extents[{position}]")
 
@@ -132,15 +134,17 @@ class _RoutinePrinter:
         text = printer.function(f'extern "C" __global__ void {bounds} NAME({", ".join(formals)})', unpack)
         return self.kernels.add(kernel, text), list(formals.values())
 
-    def _launches(
-        self, items: Sequence[Kernel | LoopStep], body: PythonFunction, block: Expr, words: dict[Expr, int]
-    ) -> None:
-        for item in items:
+    def _launches(self, steps: Sequence[Step], body: PythonFunction, block: Expr, words: dict[Expr, int]) -> None:
+        for item in steps:
             if isinstance(item, LoopStep):
                 with body.counting(item.var, body.value(item.count), "inner"):
-                    self._launches(
-                        [step for step in item.body.steps if isinstance(step, Kernel | LoopStep)], body, block, words
-                    )
+                    self._launches(item.body.steps, body, block, words)
+            elif isinstance(item, IfStep):
+                for lines, side in zip(body.sides(item.condition), item.bodies):
+                    with lines:
+                        self._launches(side.steps, body, block, words)
+            elif not isinstance(item, Kernel):  # the host has taken this step before the replay
+                continue
             elif call := library_call(item):
                 given = [x for x in call.arguments if isinstance(x, Address | Expr)]
                 numbers = [self._address(x.element) if isinstance(x, Address) else x for x in given]
@@ -174,34 +178,50 @@ class _RoutinePrinter:
 
     def _is_replayable(self, loop: LoopStep) -> bool:
         """Whether all that the host does for a loop can be done once, before it."""
-        counters = {loop.var, *(step.var for step in loop.body.all_steps() if isinstance(step, LoopStep))}
-        for step in (loop, *loop.body.all_steps()):
+        steps = [loop, *loop.body.all_steps()]
+        counters = {step.var for step in steps if isinstance(step, LoopStep)}
+        for step in steps:
             match step:
-                case Invoke() | LoopStep(stop=Expr()):
+                case Invoke() | IfStep(outputs=[_, *_]) | LoopStep(stop=Expr()):
                     return False
                 case Let(value=expr) | Require(condition=expr) | LoopStep(count=expr) | Allocate(arena_bytes=expr):
                     if not (runs_on_host(expr, self.arguments) and counters.isdisjoint(expr.symbols)):
                         return False
         return True
 
-    def _before_replay(self, loop: LoopStep, runs: Expr) -> None:
-        """`runs` is whether the loops around this one make any iteration."""
-        runs = runs & (loop.count > 0)
-        for step in loop.body.steps:
-            if isinstance(step, LoopStep):
-                self._before_replay(step, runs)
-            elif isinstance(step, Require):
+    def _before_replay(self, step: Step, runs: Expr) -> None:
+        """`runs` is whether the loops and branches around the step come to it."""
+        match step:
+            case LoopStep(count=count, body=body):
+                for inner in body.steps:
+                    self._before_replay(inner, runs & (count > 0))
+            case IfStep(condition, sides):
+                for side, is_taken in zip(sides, (condition, ~condition)):
+                    for inner in side.steps:
+                        self._before_replay(inner, runs & is_taken)
+            case Require():
                 self._step(replace(step, condition=step.condition | ~runs))
-            elif isinstance(step, Allocate):
+            case Allocate():
                 self._step(replace(step, arena_bytes=E.select(runs, step.arena_bytes, 0)))
-            elif isinstance(step, Let):
+            case Let():
                 self._step(step)
 
+    def _branch(self, branch: IfStep) -> None:
+        """Each side has its own CUDA graphs. One graph over n branches would have 2**n forms."""
+        self._flush()
+        for output in branch.outputs:
+            if output not in self.pointers:  # or else a branch around this one passes it on
+                self.pointers[output] = self._define(E.symbol("given"), "0")
+        for symbol in branch.found:
+            if symbol not in self.variables:
+                self._define(symbol, "0")
+        for lines, side in zip(self.run.sides(branch.condition), branch.bodies):
+            with lines:
+                for step in side.steps:
+                    self._step(step)
+                self._flush()
+
     def _repeat(self, loop: LoopStep) -> None:
-        if self._is_replayable(loop):
-            self._before_replay(loop, E.TRUE)
-            self.waiting.append(loop)
-            return
         self._flush()
         if loop.stop is not None:
             self._define(loop.iterations, "0")
@@ -229,8 +249,16 @@ class _RoutinePrinter:
         match step:
             case Kernel():
                 self.waiting.append(step)
+            case LoopStep() if self._is_replayable(step):
+                self._before_replay(step, E.TRUE)
+                self.waiting.append(step)
             case LoopStep():
                 self._repeat(step)
+            case IfStep():
+                self._branch(step)
+            case Yield(output, source, extents):
+                for symbol, value in {self.pointers[output]: self._pointer(source), **extents}.items():
+                    self.run.line(f"{self.variables[symbol]} = {self.run.value(value)}")
             case Invoke():
                 self._invoke(step)
             case Allocate():

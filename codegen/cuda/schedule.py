@@ -21,6 +21,7 @@ from symdl.codegen.ir.program import (
     Declare,
     For,
     If,
+    IfStep,
     Invoke,
     Kernel,
     Let,
@@ -31,6 +32,7 @@ from symdl.codegen.ir.program import (
     Statement,
     Step,
     Store,
+    Yield,
     buffers_of,
     flat_statements,
     written,
@@ -78,6 +80,8 @@ def steady_symbols(program: Program, outside: set[Expr]) -> set[Expr]:
         elif isinstance(step, LoopStep):
             steady.add(step.var)
             steady |= steady_symbols(step.body, steady) if isinstance(step.body, Program) else set()
+        elif isinstance(step, IfStep):
+            steady = steady.union(*(steady_symbols(side, steady) for side in step.bodies if isinstance(side, Program)))
     return steady
 
 
@@ -136,7 +140,9 @@ def _steps(
             yield Require(holds, step.status)
         elif isinstance(step, LoopStep):
             yield _loop(step, gpu, arguments, steady)
-        elif isinstance(step, Invoke):
+        elif isinstance(step, IfStep):
+            yield step.with_bodies(lambda side: schedule(side, gpu, arguments, steady))
+        elif isinstance(step, Invoke | Yield):
             yield step
 
 
@@ -194,9 +200,9 @@ def _repeated(iteration: Kernel, var: Expr, start: Expr, stop: Expr) -> Kernel:
 
 def _loop(loop: LoopStep, gpu: Gpu, arguments: int, steady: set[Expr]) -> Step:
     """A loop of tiny kernels runs inside one, where an iteration costs a barrier and not a launch."""
-    segments, is_one_sided = loop.body.segments, E.at_most(loop.count, E.ONE)
+    segments = loop.body.segments
     is_plain = len(segments) == 1 and not (segments[0].head or segments[0].checks) and loop.stop is None
-    if is_plain and not is_one_sided and _is_tiny(segments[0].stages, _TINY_TRIP):
+    if is_plain and _is_tiny(segments[0].stages, _TINY_TRIP):
         program = _ordered(loop.body, gpu, arguments, steady, in_one_block=True)
         kernels = [step for step in program.steps if isinstance(step, Kernel) and _is_mergeable(step)]
         if 0 < len(kernels) == len(program.steps) and _can_join(kernels):

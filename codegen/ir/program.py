@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from symdl.codegen.ir import expr as E
@@ -166,6 +166,40 @@ class LoopStep:
     stop: Expr | None
     iterations: Expr
 
+    @property
+    def bodies(self) -> tuple[Any, ...]:
+        return (self.body,)
+
+    def with_bodies(self, change: Callable[[Any], Any]) -> LoopStep:
+        return replace(self, body=change(self.body))
+
+
+@dataclass(frozen=True, eq=False)
+class IfStep:
+    """Runs its first body if `condition` holds, and otherwise its second. Both write results into `outer` buffers.
+
+    A result that cannot be given memory beforehand is among the `outputs`, to which a side `Yield`s a buffer of its
+    own. Those of their extents that only a side knows are the symbols in `found`.
+    """
+
+    condition: Expr
+    bodies: tuple[Any, ...]
+    outer: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...] = ()
+    found: tuple[Expr, ...] = ()
+
+    def with_bodies(self, change: Callable[[Any], Any]) -> IfStep:
+        return replace(self, bodies=tuple(map(change, self.bodies)))
+
+
+@dataclass(frozen=True, eq=False)
+class Yield:
+    """Makes `source` an `output` of the branch that this ends, and gives some symbols their values."""
+
+    output: Buffer
+    source: Buffer
+    extents: dict[Expr, Expr]
+
 
 @dataclass(frozen=True, eq=False)
 class Invoke:
@@ -176,7 +210,8 @@ class Invoke:
     outputs: Sequence[Buffer]
 
 
-Step = Let | Require | Allocate | Nest | Kernel | LoopStep | Invoke
+ControlFlow = LoopStep | IfStep
+Step = Let | Require | Allocate | Nest | Kernel | ControlFlow | Yield | Invoke
 
 
 def buffers_of(step: Step) -> list[Buffer]:
@@ -188,8 +223,10 @@ def buffers_of(step: Step) -> list[Buffer]:
             found = [load.param for load in loads(expressions(step.body))]
         case Nest():
             found = [buffer for stage in step.stages for buffer in (*stage.reads, stage.out)]
-        case LoopStep():
+        case LoopStep() | IfStep():
             found = list(step.outer)
+        case Yield():
+            found = [step.source]
         case Invoke():
             found = [buffer for buffer, _ in step.inputs]
         case _:
@@ -213,7 +250,7 @@ class Segment:
 class Dataflow:
     """What a call computes, before any order is chosen. `updates` maps buffers to their new values.
 
-    For a loop's body, `outer` are the buffers that outlive an iteration, and `kept` those read just after it.
+    For the body of a loop or a branch, `outer` are the buffers that outlive it, and `kept` those read just after it.
     """
 
     extents: Sequence[Expr]
@@ -225,11 +262,10 @@ class Dataflow:
     may_fuse: bool = True
 
     def origins(self) -> set[Hashable]:
-        """Those of its stages, in loops too."""
-        loops = (step.body for segment in self.segments for step in segment.head if isinstance(step, LoopStep))
-        return {stage.origin for segment in self.segments for stage in segment.stages}.union(
-            *map(Dataflow.origins, loops)
-        )
+        """Those of its stages, in loops and branches too."""
+        steps = (step for segment in self.segments for step in segment.head if isinstance(step, ControlFlow))
+        own = {stage.origin for segment in self.segments for stage in segment.stages}
+        return own.union(*(body.origins() for step in steps for body in step.bodies))
 
 
 @dataclass(frozen=True)
@@ -245,8 +281,8 @@ class Program:
     def all_steps(self) -> Iterator[Step]:
         for step in self.steps:
             yield step
-            if isinstance(step, LoopStep):
-                yield from step.body.all_steps()
+            for body in step.bodies if isinstance(step, ControlFlow) else ():
+                yield from body.all_steps()
 
 
 class Rendered(NamedTuple):

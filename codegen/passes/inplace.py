@@ -12,7 +12,17 @@ from typing import Any
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.nests import Loop, Nest, map_stages, runs
-from symdl.codegen.ir.program import Invoke, Let, LoopStep, Program, Require, Segment, Step, buffers_of
+from symdl.codegen.ir.program import (
+    ControlFlow,
+    Dataflow,
+    Invoke,
+    Let,
+    Program,
+    Require,
+    Segment,
+    Step,
+    buffers_of,
+)
 from symdl.codegen.ir.stages import Buffer, Stage, axis, domain_of, offset_of
 from symdl.codegen.passes.fusion import nest_of
 
@@ -45,22 +55,17 @@ def _element(load: Expr, homes: dict[Buffer, Buffer]) -> Expr:
     return home[load.args if (home.shape, home.order) == (load.param.shape, load.param.order) else offset_of(load)]
 
 
-def _moved_loop(loop: LoopStep, homes: dict[Buffer, Buffer]) -> LoopStep:
-    """Its body is not yet scheduled."""
-
+def _moved_body(body: Dataflow, homes: dict[Buffer, Buffer]) -> Dataflow:
     def moved(stage: Stage) -> Stage:
         base = stage.base and homes.get(stage.base, stage.base)
         return replace(stage.with_loads(lambda load: _element(load, homes)), base=base)
 
     segments = [
         Segment([_moved(x, homes) for x in s.head], list(map(moved, s.stages)), [_moved(x, homes) for x in s.checks])
-        for s in loop.body.segments
+        for s in body.segments
     ]
-    updates = {homes.get(old, old): new for old, new in loop.body.updates.items()}
-    outer = tuple(homes.get(buffer, buffer) for buffer in loop.outer)
-    return replace(
-        loop, body=replace(loop.body, segments=segments, updates=updates, outer=frozenset(outer)), outer=outer
-    )
+    updates = {homes.get(old, old): new for old, new in body.updates.items()}
+    return replace(body, segments=segments, updates=updates, outer=frozenset(homes.get(x, x) for x in body.outer))
 
 
 def _moved(step: Step, homes: dict[Buffer, Buffer]) -> Any:
@@ -69,8 +74,9 @@ def _moved(step: Step, homes: dict[Buffer, Buffer]) -> Any:
 
     if homes.keys().isdisjoint(buffers_of(step)):
         return step
-    if isinstance(step, LoopStep):
-        return _moved_loop(step, homes)
+    if isinstance(step, ControlFlow):  # whose bodies are not yet scheduled
+        outer = tuple(homes.get(buffer, buffer) for buffer in step.outer)
+        return replace(step.with_bodies(lambda body: _moved_body(body, homes)), outer=outer)
     if isinstance(step, Invoke):
         return replace(step, inputs=[(homes.get(buffer, buffer), shape) for buffer, shape in step.inputs])
     if isinstance(step, Nest):
@@ -91,8 +97,8 @@ def reuse_storage(program: Program, updates: dict[Buffer, Buffer]) -> Program:
 
     # A write continues in its base when nothing else wants the base.
     handed = {buffer for _, stage in writers.values() if stage.is_handover for buffer in (stage.out, stage.base)}
-    pinned = {b for step in steps if isinstance(step, LoopStep | Invoke) for b in buffers_of(step)} - handed
-    pinned |= program.outer
+    pinned = {b for step in steps if isinstance(step, ControlFlow | Invoke) for b in buffers_of(step)} - handed
+    pinned |= program.outer | program.kept
     homes: dict[Buffer, Buffer] = {}
     continues: dict[Buffer, Buffer] = {}
     for out, (n, stage) in reversed(writers.items()):
@@ -118,7 +124,10 @@ def reuse_storage(program: Program, updates: dict[Buffer, Buffer]) -> Program:
             and pinned.isdisjoint(chain)
             and (last_failure < n or operand.role != "operand")
         )
-        if first and is_safe and last_use.get(operand, -1) <= n and _can_overwrite(nests[n], first, operand):
+        is_unread = operand not in last_use and operand.role != "operand"  # as the result of a branch is
+        if is_unread or (
+            first and is_safe and last_use.get(operand, -1) <= n and _can_overwrite(nests[n], first, operand)
+        ):
             homes |= dict.fromkeys(chain, operand)
         else:
             commits.append(_copy(new, operand, first))

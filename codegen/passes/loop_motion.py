@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
-from symdl.codegen.ir.program import Dataflow, LoopStep, Require, Segment, Step, buffers_of
+from symdl.codegen.ir.program import ControlFlow, Dataflow, LoopStep, Require, Segment, Step, buffers_of
 from symdl.codegen.ir.stages import Buffer, Stage, by_position, with_sources
 from symdl.codegen.passes.sinking import sink
 from symdl.codegen.passes.stacks import PlainLoop, is_plain
@@ -118,9 +118,7 @@ def _without_unread(items: Sequence[Item], flow: Dataflow) -> list[Item]:
 
 
 def move_out_of_loops(flow: Dataflow) -> Dataflow:
-    items = [
-        replace(x, body=move_out_of_loops(x.body)) if isinstance(x, LoopStep) else x for x in _items(flow.segments)
-    ]
+    items = [x.with_bodies(move_out_of_loops) if isinstance(x, ControlFlow) else x for x in _items(flow.segments)]
     loops = {n: PlainLoop(step) for n, step in enumerate(items) if isinstance(step, LoopStep) and is_plain(step)}
     known: dict[Hashable, tuple[PlainLoop, Buffer]] = {}
     for earlier, loop in pairwise(loops.values()):

@@ -12,6 +12,8 @@ from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.program import (
     NO_MEMORY,
     Allocate,
+    ControlFlow,
+    IfStep,
     Invoke,
     Kernel,
     Let,
@@ -19,6 +21,7 @@ from symdl.codegen.ir.program import (
     Program,
     Require,
     Step,
+    Yield,
     buffers_of,
 )
 from symdl.codegen.ir.stages import MOST_ELEMENTS, Buffer
@@ -89,6 +92,15 @@ def _allocate(births: list[list[Buffer]], deaths: list[list[Buffer]], fewest_sha
     return [*steps, Allocate(results, ends[-1], offsets)] if buffers else []
 
 
+def _defines_extents(step: Step) -> bool:
+    match step:
+        case LoopStep():
+            return step.stop is not None
+        case IfStep():
+            return bool(step.found)
+    return isinstance(step, Let | Invoke)
+
+
 def plan_memory(program: Program, fewest_shared_bytes: int = 0) -> Program:
     """Allocates before the first kernel, and again wherever data has settled more extents."""
     steps = program.steps
@@ -110,11 +122,10 @@ def plan_memory(program: Program, fewest_shared_bytes: int = 0) -> Program:
 
     starts, settled = [], True
     for n, step in enumerate(steps):
-        uses_memory = isinstance(step, Kernel | LoopStep | Invoke)
+        uses_memory = isinstance(step, Kernel | ControlFlow | Yield | Invoke)
         if uses_memory and settled:
             starts.append(n)
-        defines = isinstance(step, Let | Invoke) or (isinstance(step, LoopStep) and step.stop is not None)
-        settled = defines or (settled and not uses_memory)
+        settled = _defines_extents(step) or (settled and not uses_memory)
     if settled:
         starts.append(len(steps))
     planned = list(steps[: starts[0]])
