@@ -1,5 +1,5 @@
 // A group is G neighbouring threads that share one row: a power of two up to a warp, or the block.
-constexpr int BLOCK = 256, WARPS = BLOCK / 32;
+constexpr int BLOCK = $BLOCK, WARPS = BLOCK / 32;
 
 template <int G> __device__ __forceinline__ unsigned group_mask() {
   return G >= 32 ? ~0u : ((1u << G % 32) - 1) << (threadIdx.x % 32 / G * G);

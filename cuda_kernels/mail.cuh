@@ -7,12 +7,12 @@ extern "C" __global__ void receive(uint4 *inbox, const uint4 *staging, i64 count
   if (threadIdx.x == 0) *receipt = *(i64 *)inbox;
 }
 
-struct Parcels { struct { u8 *to; const u8 *from; i64 bytes; } each[4]; };
+struct Parcels { struct { u8 *to; const u8 *from; i64 bytes; } each[$PARCELS]; };
 
 extern "C" __global__ void send(const i64 *inbox, volatile i64 *receipt, Parcels parcels) {
   const i64 ticket = *inbox;
 #pragma unroll
-  for (int p = 0; p < 4; p++) {
+  for (int p = 0; p < $PARCELS; p++) {
     const auto [to, from, bytes] = parcels.each[p];
     const int words = bytes / 16;  // a parcel that long is aligned
     for (int n = threadIdx.x; n < words; n += BLOCK) ((uint4 *)to)[n] = ((const uint4 *)from)[n];

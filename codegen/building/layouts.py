@@ -29,9 +29,7 @@ def _best_for_convolution(shape: Sequence[Expr], rank: int, images: Expr, filter
         if axis(n) in filters.symbols and axis(n) not in images.symbols:
             scores[n] = 0.8 * _use_of_lanes(shape[n], lanes)
         elif axis(n) in images.args and axis(n) not in filters.symbols and E.estimate(shape[n]) > 1:
-            scores[n] = (
-                _use_of_lanes(shape[n], lanes) ** 0.5
-            )  # as long as a whole row within the product itself
+            scores[n] = _use_of_lanes(shape[n], lanes) ** 0.5  # as long as a whole row within the product itself
     if rank and E.stride(offset_of(images), axis(rank - 1)) is E.ONE:
         is_thin = E.estimate(filters.param.size) <= 128  # so that turning would cost more than the product
         scores[None] = _use_of_lanes(shape[rank - 1], lanes) * (

@@ -1,7 +1,7 @@
 /* The callable behind a compiled function. It converts arguments, picks the variant that fits their
    extents, provides results and arenas, and runs the routine. Whatever is unusual goes to methods
    of the Python subclass: _call_slowly, _convert, _specialize, _wait_for_cells, _before_writing, _invoke
-   and _fail. */
+   and _fail. runtime.py defines the statuses, the conversion flags and MOST_THREADS. */
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <Python.h>
@@ -12,12 +12,12 @@
 typedef long long i64;
 _Static_assert(sizeof(npy_intp) == sizeof(i64), "generated code needs a 64-bit Python");
 #include "host.h"
+#include "launch.h"
 #include "team.h"
 #include "blocks.h"
 
 /* There are at most four variants, unless Ctrl-C has kept Python from noting one that it added. */
-enum { NO_MEMORY = -1, WRONG_GUESS = -2, RAISED = -3, MOST_VARIANTS = 8, POOLED_BYTES = 8192 };
-enum { STRICT = 1, DOWNCAST = 2, ANY_PYTHON_FLOAT = 4 };
+enum { MOST_VARIANTS = 8, POOLED_BYTES = 8192 };
 
 /* A row of the tables that Python packs into bytes. `extra` is an argument's conversion flags, or
    for a result the cell that it replaces, if any. */
@@ -25,11 +25,11 @@ typedef struct { i64 type, ndim, extra; } Row;
 
 typedef struct {
   void *library;
-  int (*run)(Host *, char *const *operands, const i64 *extents);
+  Routine *run;
   PyObject *owner;     /* keeps the tables below alive */
   PyObject *constants; /* arrays: the operands after the arguments and the cells */
-  const i64 *guard;    /* for each axis of each argument and cell: its extent, or ~n for symbol n */
-  const i64 *strides;  /* likewise for the arguments: in bytes, or -1 throughout an array that must be row-major */
+  const i64 *guard;
+  const i64 *strides;  /* for each axis of each argument, in bytes; -1 throughout an array that must be row-major */
   const i64 *written;  /* cells that the routine overwrites */
   const Row *results;
   Py_ssize_t axes, writes, result_count;
@@ -65,7 +65,6 @@ typedef struct {
 static Dispatcher *arena_owners;
 static PyObject *holders, *snapshots, *pool_capsule, *acquire_name, *release_name;
 static Py_ssize_t array_slot, lent_slot;
-static i64 nothing[8]; /* stands in for the data of an empty array */
 
 #define SLOT(cell, offset) (*(PyObject **)((char *)(cell) + (offset)))
 #define ARRAY(object) ((PyArrayObject *)(object))
@@ -235,11 +234,11 @@ static PyObject *convert_array(Dispatcher *self, Py_ssize_t position, PyObject *
   const Row *row = &self->parameters[position];
   if (PyArray_CheckExact(value) && PyArray_NDIM(ARRAY(value)) == row->ndim) {
     /* The dtypes of other packages may have the number -1, and long and long long are both int64. */
-    int type = PyArray_TYPE(ARRAY(value)), is_plain = type >= NPY_BOOL && type <= NPY_FLOAT64;
-    int is_same = type == row->type || (is_plain && PyArray_EquivTypenums(type, row->type));
+    int type = PyArray_TYPE(ARRAY(value)), is_builtin = type >= NPY_BOOL && type <= NPY_FLOAT64;
+    int is_same = type == row->type || (is_builtin && PyArray_EquivTypenums(type, row->type));
     if (is_same && PyArray_ISBEHAVED_RO(ARRAY(value))) return Py_NewRef(value);
     int rounds = row->extra & DOWNCAST && PyTypeNum_ISFLOAT(row->type);
-    if (!(row->extra & STRICT) && is_plain && (rounds || PyArray_CanCastSafely(type, row->type)))
+    if (!(row->extra & STRICT) && is_builtin && (rounds || PyArray_CanCastSafely(type, row->type)))
       return PyArray_FromArray(ARRAY(value), PyArray_DescrFromType(row->type), NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST);
   }
   return PyObject_CallMethod((PyObject *)self, "_convert", "nO", position, value);
@@ -299,19 +298,13 @@ static int can_overwrite(PyObject **arrays, Py_ssize_t count, Py_ssize_t own) {
 
 /* Calls */
 
-static int fits(const Variant *variant, PyObject **arrays, Py_ssize_t count, i64 *extents, char **operands) {
-  const i64 *guard = variant->guard;
-  i64 known = 0;
+static int has_shapes(const Variant *variant, PyObject **arrays, Py_ssize_t count, i64 *extents, char **operands) {
+  Matcher matcher = {variant->guard, extents, 0};
   for (Py_ssize_t n = 0; n < count; n++) {
     PyArrayObject *array = ARRAY(arrays[n]);
     if (!array) continue;
     operands[n] = PyArray_DATA(array);
-    for (int axis = 0; axis < PyArray_NDIM(array); axis++, guard++) {
-      i64 extent = PyArray_DIM(array, axis);
-      if (~*guard == known) extents[known++] = extent;
-      if (extent != (*guard < 0 ? extents[~*guard] : *guard)) return 0;
-      if (!extent) operands[n] = (char *)nothing;
-    }
+    if (!fits(&matcher, PyArray_NDIM(array), (i64 *)PyArray_DIMS(array), &operands[n])) return 0;
   }
   return 1;
 }
@@ -357,7 +350,7 @@ static int attempt(Dispatcher *self, const Variant *variant, PyObject **arrays, 
   char *operands[count + constants + 1];
   i64 extents[variant->axes + 1];
   for (Py_ssize_t n = 0; n < self->arguments; n++) operands[n] = (char *)&numbers[n];
-  if (!fits(variant, arrays, count, extents, operands)) return WRONG_GUESS;
+  if (!has_shapes(variant, arrays, count, extents, operands)) return WRONG_GUESS;
   if (!has_strides(variant, arrays, self->arguments)) return WRONG_GUESS;
   for (Py_ssize_t n = 0; n < constants; n++) operands[count + n] = PyArray_DATA(ARRAY(PyTuple_GET_ITEM(variant->constants, n)));
   for (Py_ssize_t n = 0; n < variant->writes; n++) {

@@ -16,9 +16,19 @@ import numpy as np
 from symdl.codegen.cache import Cache, Loaded, digest, source_digest
 from symdl.codegen.cpu.target import INSTRUCTION_SETS, MOST_THREADS, supported_instruction_sets
 from symdl.codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, CompilerError
+from symdl.codegen.ir.program import RAISED, WRONG_GUESS
+
+STRICT, DOWNCAST, ANY_PYTHON_FLOAT = 1, 2, 4  # flags that say how an argument may be converted
 
 _HERE = Path(__file__).parent
 TEAM_FLAGS = ("-pthread", f"-DMOST_THREADS={MOST_THREADS}", f"-I{_HERE}")
+_DEFINED = {
+    "WRONG_GUESS": WRONG_GUESS,
+    "RAISED": RAISED,
+    "STRICT": STRICT,
+    "DOWNCAST": DOWNCAST,
+    "ANY_PYTHON_FLOAT": ANY_PYTHON_FLOAT,
+}
 
 # For each line of known_answers.c, the right answer, and what another one shows that the compiler does.
 _KNOWN_ANSWERS = (
@@ -62,6 +72,7 @@ def build_runtime(compiler: Compiler, cache: Cache) -> bytes:
     _check_arithmetic(compiler, cache)
     folders = (headers, sysconfig.get_path("platinclude"), np.get_include())
     flags = ["-O1", "-DNDEBUG", *TEAM_FLAGS, *(f"-I{folder}" for folder in folders)]
+    flags += [f"-D{name}={number}" for name, number in _DEFINED.items()]
     flags += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
     return cache.put(key, compiler.build((_HERE / "runtime.c").read_text(), flags)).binary
 

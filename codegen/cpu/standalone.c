@@ -8,7 +8,7 @@ typedef struct { char *memory, *data; size_t room; i64 shape[MOST_AXES]; } Block
 
 struct PREFIX_state {
   Host host;
-  const Routine *routine;
+  const Variant *variant;
   Block arrays[ARRAYS + 1], arenas[ARENAS + 1];
   Block results[2][RESULTS + 1]; /* they take turns, so that a call's results may be the next one's arguments */
   int turn;
@@ -41,7 +41,7 @@ static char *shaped(Block *block, Kind kind, const i64 *shape) {
 
 static char *provide_result(Host *host, int position, const i64 *shape) {
   PREFIX_state *state = (PREFIX_state *)host;
-  int home = state->routine->homes[position];
+  int home = state->variant->homes[position];
   return shaped(&state->results[state->turn][position], home < 0 ? output_kinds[position] : array_kinds[home], shape);
 }
 
@@ -59,37 +59,30 @@ static void run_chunks(Kernel *kernel, const i64 *args, i64 chunks) {
   for (i64 chunk = 0; chunk < chunks; chunk++) kernel(args, chunk);
 }
 
-/* A guard has, for each axis of each argument and shared variable, its extent or ~n for symbol n. */
-static int fits(const i64 *guard, const Block *arrays, i64 *extents) {
-  i64 known = 0;
+static int attempt(PREFIX_state *state, const Variant *variant) {
+  char *operands[ARRAYS + 1];
+  i64 extents[ALL_AXES + 1];
+  Matcher matcher = {variant->guard, extents, 0};
+  for (int n = 0; n < variant->operands; n++) operands[n] = state->arrays[variant->places[n]].data;
   for (int n = 0; n < ARGUMENTS + SHARED; n++)
-    for (int axis = 0; axis < array_kinds[n].ndim; axis++, guard++) {
-      if (~*guard == known) extents[known++] = arrays[n].shape[axis];
-      if (arrays[n].shape[axis] != (*guard < 0 ? extents[~*guard] : *guard)) return 0;
-    }
-  return 1;
+    if (!fits(&matcher, array_kinds[n].ndim, state->arrays[n].shape, &operands[n])) return BAD_SHAPE;
+  state->variant = variant;
+  return variant->run(&state->host, operands, extents);
 }
 
 static int call(PREFIX_state *state, const void *const *data, const int64_t *const *shapes) {
-  static i64 nothing[8]; /* stands in for the data of an empty array */
-  char *operands[ARRAYS + 1];
-  i64 extents[ALL_AXES + 1];
   for (int n = 0; n < ARGUMENTS; n++) {
     for (int axis = 0; axis < array_kinds[n].ndim; axis++) state->arrays[n].shape[axis] = shapes[n][axis];
     i64 bytes = bytes_of(array_kinds[n], state->arrays[n].shape);
     if (bytes < 0 || (bytes && !data[n])) return BAD_SHAPE;
-    state->arrays[n].data = bytes ? (char *)data[n] : (char *)nothing;
+    state->arrays[n].data = (char *)data[n];
   }
   state->turn ^= 1;
   int status = BAD_SHAPE;
-  for (int r = 0; r < ROUTINES && status == BAD_SHAPE; r++) {
-    const Routine *routine = state->routine = &routines[r];
-    for (int n = 0; n < routine->operands; n++) operands[n] = state->arrays[routine->places[n]].data;
-    if (fits(routine->guard, state->arrays, extents)) status = routine->run(&state->host, operands, extents);
-  }
+  for (int n = 0; n < VARIANTS && status == BAD_SHAPE; n++) status = attempt(state, &variants[n]);
   if (status) return state->turn ^= 1, status;
-  for (int n = OUTPUTS; n < state->routine->results; n++) { /* shared variables whose shapes may have changed */
-    Block *result = &state->results[state->turn][n], *home = &state->arrays[state->routine->homes[n]], old = *home;
+  for (int n = OUTPUTS; n < state->variant->results; n++) { /* shared variables whose shapes may have changed */
+    Block *result = &state->results[state->turn][n], *home = &state->arrays[state->variant->homes[n]], old = *home;
     *home = *result, *result = old;
   }
   return 0;

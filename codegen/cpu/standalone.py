@@ -16,6 +16,7 @@ from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.program import FAILED_IN_LOOP, NO_MEMORY, WRONG_GUESS, Allocate, Program
 
+_LAUNCH_HEADER = Path(__file__).with_name("launch.h")
 _SKELETON = Path(__file__).with_suffix(".c")
 _PROBLEMS = {
     "NO_MEMORY": (NO_MEMORY, "there is not enough memory"),
@@ -26,11 +27,32 @@ _PROBLEMS = {
     "BAD_PROCESSOR": (-7, "this processor lacks the vector instructions that the function was exported for"),
 }
 _NOISY_WARNINGS = ("unused-variable", "unused-parameter", "unused-function", "psabi", "tautological-compare")
-_NO_FAST_MATH = """\
+_EXACT_ARITHMETIC = """\
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
 #error "fast-math gives wrong numbers here: compile this file with -fno-fast-math"
 #elif defined(__INTEL_LLVM_COMPILER) /* it reorders sums by default, and defines none of these */
 #pragma float_control(precise, on)
+#endif
+#ifdef __clang__
+#pragma clang fp contract(off)
+#else
+#pragma GCC optimize("wrapv", "no-strict-aliasing", "fp-contract=off")
+#endif"""
+_WRONG_FAMILY = '#ifndef __{family}__\n#error "exported with simd={simd}, which needs {family}"\n#endif'
+_FOR_FEATURES = """\
+#ifdef __clang__
+#pragma clang attribute push(__attribute__(({target})), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC {target}
+#endif
+
+{routines}
+
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
 #endif"""
 
 
@@ -60,11 +82,8 @@ class Alternative(NamedTuple):
 def c_string(text: str) -> str:
     """A literal that is as safe inside a comment as outside."""
     data = text.encode(errors="backslashreplace")
-    return (
-        '"'
-        + "".join(c if re.match(r"[\w .,:;()'=<>+-]", c, re.ASCII) else f"\\{ord(c):03o}" for c in map(chr, data))
-        + '"'
-    )
+    safe = (c if re.match(r"[\w .,:;()'=<>+-]", c, re.ASCII) else f"\\{ord(c):03o}" for c in map(chr, data))
+    return f'"{"".join(safe)}"'
 
 
 def _listed(items: Iterable[object]) -> str:
@@ -90,6 +109,10 @@ class Library:
         return [*self.shared, *self.constants]
 
     @property
+    def _features(self) -> list[str]:
+        return [flag.removeprefix("-m") for flag in self.cpu.isa.flags if "=" not in flag]
+
+    @property
     def _signature(self) -> int:
         """Weights that have been trained further still fit. Constants are a part of the function."""
         kinds = [(x.dtype, x.ndim, x.is_fixed and np.shape(x.value)) for x in self.shared]  # type: ignore[arg-type]
@@ -104,7 +127,7 @@ class Library:
         lines = [f"{self.name}_state *state,"]
         for n, x in enumerate(self.arguments):
             formal = f"const {x.ctype} *input{n}, const int64_t shape{n}[{x.ndim}]" if x.ndim else f"{x.ctype} input{n}"
-            lines.append(f"{formal}," + f" /* {c_string(x.label)} */" * is_described)
+            lines.append(f"{formal}, /* {c_string(x.label)} */" if is_described else f"{formal},")
         return "\n    ".join([f"int {self.name}_call(", *lines, f"{self.name}_results *results)"])
 
     def header(self) -> str:
@@ -158,14 +181,14 @@ const char *{name}_error(int status);
             "ARENAS": max(arenas),
             "MOST_AXES": max(1, 0, *(x.ndim for x in (*arrays, *self.outputs))),
             "ALL_AXES": len(ways[0].guard),
-            "ROUTINES": len(ways),
+            "VARIANTS": len(ways),
             "CHECKS": len(self.checks),
             "LOWEST_STATUS": lowest,
         } | {name: status for name, (status, _) in _PROBLEMS.items()}
         yield f"enum {_listed(f'{name} = {n}' for name, n in numbers.items())};"
         yield "typedef struct { int itemsize, ndim; } Kind;"
-        yield "typedef struct {\n  int (*run)(Host *, char *const *, const i64 *);\n  int operands, results;"
-        yield "  const i64 *guard;\n  const int *places, *homes;\n} Routine;"
+        yield "typedef struct { Routine *run; int operands, results;"
+        yield "  const i64 *guard; const int *places, *homes; } Variant;"
         for name, own in (("array", arrays), ("output", self.outputs)):
             kinds = [_listed([DTYPES[x.dtype].itemsize, x.ndim]) for x in own] or ["{0, 0}"]
             yield f"static const Kind {name}_kinds[] = {_listed(kinds)};"
@@ -177,7 +200,7 @@ const char *{name}_error(int status);
         rows = (
             f"{{run{n}, {len(w.places)}, {len(w.homes)}, guard{n}, places{n}, homes{n}}}" for n, w in enumerate(ways)
         )
-        yield f"static const Routine routines[] = {_listed(rows)};"
+        yield f"static const Variant variants[] = {_listed(rows)};"
         texts = {0: "no error"} | dict(_PROBLEMS.values()) | dict(enumerate(self.checks, 1))
         messages = (f"\n  {c_string(texts.get(status, ''))}" for status in range(lowest, len(self.checks) + 1))
         yield f"static const char *const messages[] = {_listed(messages)};"
@@ -185,34 +208,34 @@ const char *{name}_error(int status);
     def _entry(self) -> Iterable[str]:
         numbered = list(enumerate(self.arguments))
         yield self._prototype(is_described=False) + " {"
-        yield f"  const void *data[] = {_listed('&' * (not x.ndim) + f'input{n}' for n, x in numbered)};"
+        yield f"  const void *data[] = {_listed(f'input{n}' if x.ndim else f'&input{n}' for n, x in numbered)};"
         yield f"  const int64_t *shapes[] = {_listed(f'shape{n}' if x.ndim else 0 for n, x in numbered)};"
         yield "  int status = call(state, data, shapes);\n  if (status || !results) return status;"
         for n, x in enumerate(self.outputs):
             block = f"state->results[state->turn][{n}]"
-            yield f"  results->output{n} = {'*' * (not x.ndim)}(const {x.ctype} *){block}.data;"
+            yield f"  results->output{n} = {'' if x.ndim else '*'}(const {x.ctype} *){block}.data;"
             yield from (f"  results->shape{n}[{axis}] = {block}.shape[{axis}];" for axis in range(x.ndim))
         yield "  return 0;\n}"
 
+    def _routines(self) -> str:
+        """They are compiled for the instruction set, whatever the flags. The code that checks the processor is not."""
+        routines = render_together([way.program for way in self.alternatives], self.cpu)
+        if not self._features:
+            return routines
+        return _FOR_FEATURES.format(target=f'target("{",".join(self._features)}")', routines=routines)
+
     def source(self) -> str:
-        features = [flag[2:] for flag in self.cpu.isa.flags if "=" not in flag]
-        target = f'target("{",".join(features)}")'
-        clang, gcc = "#ifdef __clang__\n#pragma clang ", "\n#else\n#pragma GCC "
-        opening = f"{clang}attribute push(__attribute__(({target})), apply_to = function){gcc}push_options\n"
-        supported = " && ".join(f'__builtin_cpu_supports("{name}")' for name in features) or "1"
-        family = "x86_64" if features else "aarch64"
-        refusal = f'#ifndef __{family}__\n#error "exported with simd={self.cpu.isa.name}, which needs {family}"\n#endif'
-        parts = [
-            f'/* Exported by symdl. See the header. */\n#include "{self.name}.h"',
-            refusal * bool(self.cpu.isa.instructions),
-            _NO_FAST_MATH,
-            f'{clang}fp contract(off){gcc}optimize("wrapv", "no-strict-aliasing", "fp-contract=off")'
-            "\n#endif\n" + "\n".join(f'#pragma GCC diagnostic ignored "-W{name}"' for name in _NOISY_WARNINGS),
-            f"{opening}#pragma GCC {target}\n#endif" * bool(features),
-            render_together([way.program for way in self.alternatives], self.cpu),
-            f"{clang}attribute pop{gcc}pop_options\n#endif" * bool(features),
+        parts = [f'/* Exported by symdl. See the header. */\n#include "{self.name}.h"']
+        if self.cpu.isa.instructions:
+            parts.append(_WRONG_FAMILY.format(simd=self.cpu.isa.name, family="x86_64" if self._features else "aarch64"))
+        supported = " && ".join(f'__builtin_cpu_supports("{name}")' for name in self._features) or "1"
+        parts += [
+            _EXACT_ARITHMETIC,
+            "\n".join(f'#pragma GCC diagnostic ignored "-W{name}"' for name in _NOISY_WARNINGS),
+            self._routines(),
+            _LAUNCH_HEADER.read_text(),
             "\n".join(self._tables()),
             _SKELETON.read_text().replace("PROCESSOR_FITS", supported).replace("PREFIX", self.name),
             "\n".join(self._entry()),
         ]
-        return "\n\n".join(filter(None, parts)) + "\n"
+        return "\n\n".join(parts) + "\n"

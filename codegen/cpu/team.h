@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
-enum { SPIN_NANOSECONDS = 300000 }; /* MOST_THREADS comes from the command line */
+enum { SPIN_NANOSECONDS = 300000 };
 
 #if defined(__x86_64__)
 #define RELAX() __builtin_ia32_pause()

@@ -13,12 +13,12 @@ import numpy as np
 
 from symdl.codegen.cuda.device import Device, DeviceArray, Resource, checked
 from symdl.codegen.cuda.graphs import Launcher, capture
+from symdl.cuda_kernels import PARCELS
 
 Array = np.ndarray | DeviceArray
 _MOST_GRAPHS = 64
 _ALIGNMENT = 256
 _MOST_MAILED_BYTES = 32 << 10  # more goes by a copy engine
-_PARCELS = 4  # as in mail.cuh
 _MOST_RECYCLED_BYTES = 16 << 20
 _MOST_IDLE_BYTES = 1 << 20  # a smaller buffer is not worth giving back
 _FIRST_PERIOD, _LONGEST_PERIOD = 8, 4096  # in calls
@@ -244,11 +244,11 @@ class Session:
         if not downloads:
             return
         launcher.touching(["inbox", "clock", *(download.region for download in downloads)], ())
-        parcels = [download for download in downloads if download.nbytes <= _MOST_MAILED_BYTES][:_PARCELS]
+        parcels = [download for download in downloads if download.nbytes <= _MOST_MAILED_BYTES][:PARCELS]
         for download in downloads:
             if download.nbytes and download not in parcels:
                 checked(cuda.cuMemcpyDtoHAsync(*download[:3], stream))
-        fields = [number for parcel in parcels for number in parcel[:3]] + [0, 0, 0] * (_PARCELS - len(parcels))
+        fields = [number for parcel in parcels for number in parcel[:3]] + [0, 0, 0] * (PARCELS - len(parcels))
         launcher.kernel("send", 1, (self._inbox, self._mailbox_address + 8 * _SENT, *fields))
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from symdl.codegen.cpu.runtime import build_runtime, load_runtime
+from symdl.codegen.cpu.runtime import ANY_PYTHON_FLOAT, DOWNCAST, STRICT, build_runtime, load_runtime
 from symdl.codegen.cpu.target import Cpu, available_threads
 from symdl.codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, CompilerError, with_stand_ins
 from symdl.compile.compiled import CompiledFunction
@@ -25,7 +25,6 @@ from symdl.locks import acquire_all
 from symdl.lowering.routine import Routine
 from symdl.lowering.variants import Strides, Variant
 
-_STRICT, _DOWNCAST, _ANY_PYTHON_FLOAT = 1, 2, 4  # as in runtime.c
 _SMALLEST_VIEW = 2048  # a smaller argument with strides is copied
 
 
@@ -53,7 +52,7 @@ class NativeFunction(CompiledFunction):
         for spec in self._parameters:
             dtype, downcast = spec.variable.dtype, spec.allow_downcast
             any_float = downcast is None and dtype == config.floatX
-            flags = _STRICT * spec.strict | _DOWNCAST * bool(downcast) | _ANY_PYTHON_FLOAT * any_float
+            flags = STRICT * spec.strict | DOWNCAST * bool(downcast) | ANY_PYTHON_FLOAT * any_float
             rows += [np.dtype(dtype).num, spec.variable.ndim, flags]
         cells = tuple(x.cell for x in self.computation.shared)
         locks = tuple(cell.lock for cell in in_lock_order(cells))
