@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from itertools import repeat, takewhile
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class _Loaded(NamedTuple):
     routine: Routine
     session: Session
     constants: list[DeviceArray]
+    needs_cells: bool  # whether it calls Python, or replaces a shared variable's array
 
 
 class GpuFunction(CompiledFunction):
@@ -36,11 +37,10 @@ class GpuFunction(CompiledFunction):
 
     def _prepare(self) -> None:
         super()._prepare()
-        self._loaded: list[_Loaded] = []
-        self._quick: list[_Loaded] = []  # the first of those, whose results need no more work
+        self._loaded: tuple[_Loaded, ...] = ()
         self._upkeep = Upkeep()
         self._cells = [x.cell for x in self.computation.shared]
-        self._ready = [(np.dtype(x.dtype), x.ndim) for x in self.computation.inputs]
+        self._kinds = [(np.dtype(x.dtype), x.ndim) for x in self.computation.inputs]
         self._counters = [n for n, x in enumerate(self.computation.inputs) if not x.ndim and x.dtype not in FLOATS]
 
     @cached_property
@@ -64,13 +64,10 @@ class GpuFunction(CompiledFunction):
             ]
             session = Session(device, binary, routine.launcher, self._target.tf32, wanted)
             self._upkeep.sessions.append(session)
-            self._loaded.append(
-                _Loaded(lru_cache(64)(variant.extents), routine, session, list(map(device.upload, constants)))
-            )
-            if self._direct and not self.computation.callbacks:
-                count = len(self.computation.outputs)
-                self._quick = list(takewhile(lambda loaded: len(loaded.routine.results) == count, self._loaded))
-        return self._loaded[-1].constants
+            placed = list(map(device.upload, constants))
+            needs_cells = bool(self.computation.callbacks) or len(routine.results) > len(self.computation.outputs)
+            self._loaded += (_Loaded(lru_cache(64)(variant.extents), routine, session, placed, needs_cells),)
+        return placed
 
     @filter_traceback
     def _convert(self, position: int, value: Any) -> Any:
@@ -89,59 +86,62 @@ class GpuFunction(CompiledFunction):
                 return op.function.on_device(*self._operands(op, words, partial(fetch, stays=True)))
         return super()._call_python(function, words, fetch)
 
-    def _attempt(self, loaded: _Loaded, values: Sequence[Array], stored: Sequence[Any]) -> tuple[int, list[Array]]:
-        extents = loaded.extents(tuple([x.shape for x in (*values, *stored)]))
-        if extents is None:
-            return WRONG_GUESS, []
-        counters = {n: int(np.asarray(values[n])) for n in self._counters} if self._counters else {}
-        with self._device.lock:
-            self._upkeep.before_call(self._device)
-            return loaded.session.call([*values, *stored, *loaded.constants], extents, counters, self._call_python)
-
     @filter_traceback
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        """Tries the routines in order without taking the cells' locks, and passes all else to the general path."""
-        if self._quick and not keywords and len(args) == len(self._ready):
-            device, values = self._device, list(args)
-            for n, (x, ready) in enumerate(zip(args, self._ready)):
-                is_own = type(x) is DeviceArray and x.device is device and not x.is_exposed
-                if not (is_own or type(x) is np.ndarray) or (x.dtype, x.ndim) != ready:
-                    values[n] = self._convert(n, x)
-            # Whoever holds a cell from now on reaches its memory only through the device, and so comes after this call.
-            with device.lock:
-                is_free = not HOLDERS  # asked first, or a holder could move a value and leave in between
-                stored = [cell.resident for cell in self._cells]
-                if is_free and all(x is not None and x.device is device and not x.is_exposed for x in stored):
-                    for loaded in self._quick:
-                        status, results = self._attempt(loaded, values, stored)
-                        if status == 0:
-                            return results[0] if self._single else results
-                        if status != WRONG_GUESS:
-                            break
+        if self._direct and not keywords and len(args) == len(self._kinds):
+            return self._run(*args)
         return self._call_slowly(*args, **keywords)
 
     def _run(self, *args: Any) -> Any:
-        device, values = self._device, [self._convert(n, value) for n, value in enumerate(args)]
+        """The same steps as `run` in runtime.c."""
+        device, values = self._device, list(args)
+        for n, x in enumerate(args):
+            is_usable = type(x) is np.ndarray or (type(x) is DeviceArray and x.device is device and not x.is_exposed)
+            if not is_usable or (x.dtype, x.ndim) != self._kinds[n]:
+                values[n] = self._convert(n, x)
         while True:
-            candidates = list(self._loaded)
-            with holding(self._cells):
-                before_writing(x.cell for x in self.computation.updates)
-                stored = [cell.on_device(device) for cell in self._cells]
-                for loaded in candidates:
-                    written = [stored[n] for n in loaded.routine.written]
-                    apart = [
-                        x.copy() if isinstance(x, DeviceArray) and any(map(x.overlaps, written)) else x for x in values
-                    ]
-                    status, results = self._attempt(loaded, apart, stored)
-                    if status == 0:
-                        return self._kept(loaded, results)
-                    if status != WRONG_GUESS:
-                        self._fail(status, values)
-            self._specialize(len(candidates), values)
+            routines = self._loaded
+            for loaded in routines:
+                status, results = self._attempt(loaded, values)
+                if status == 0:
+                    return results[0] if self._single else results
+                if status != WRONG_GUESS:
+                    self._fail(status, values)
+            self._specialize(len(routines), values)
 
-    def _kept(self, loaded: _Loaded, results: Sequence[Any]) -> Any:
-        """The outputs. The other results become the values of shared variables."""
-        count = len(self.computation.outputs)
-        cells = [self._cells[home] for *_, home in loaded.routine.results[count:]]
-        set_together(cells, resident=results[count:], array=repeat(None), lent=repeat(None))
-        return results[0] if self._single else results[:count]
+    def _attempt(self, loaded: _Loaded, values: list[Array]) -> tuple[int, list[Array]]:
+        """The status and the outputs. It takes the cells' locks only if the device's own is not enough."""
+        device = self._device
+        # Whoever holds a cell from now on reaches its memory only through the device, and so comes after this call.
+        with device.lock:
+            if not (loaded.needs_cells or HOLDERS):  # asked first, or a holder could move a value and leave in between
+                stored = []
+                for cell in self._cells:
+                    x = cell.resident
+                    if x is None or x.device is not device or x.is_exposed:
+                        break
+                    stored.append(x)
+                else:
+                    return self._launch(loaded, values + stored)
+        if loaded.extents(tuple([x.shape for x in values])) is None:  # the arguments alone rule it out
+            return WRONG_GUESS, []
+        with holding(self._cells):
+            before_writing(x.cell for x in self.computation.updates)
+            stored = [cell.on_device(device) for cell in self._cells]
+            written = [stored[n] for n in loaded.routine.written]  # an exposed one may be an argument too
+            apart = [x.copy() if isinstance(x, DeviceArray) and any(map(x.overlaps, written)) else x for x in values]
+            with device.lock:
+                status, results = self._launch(loaded, apart + stored)
+            count = len(self.computation.outputs)
+            if status == 0:
+                replaced = [self._cells[home] for *_, home in loaded.routine.results[count:]]
+                set_together(replaced, resident=results[count:], array=repeat(None), lent=repeat(None))
+            return status, results[:count]
+
+    def _launch(self, loaded: _Loaded, leaves: Sequence[Array]) -> tuple[int, list[Array]]:
+        extents = loaded.extents(tuple([x.shape for x in leaves]))
+        if extents is None:
+            return WRONG_GUESS, []
+        counters = {n: int(np.asarray(leaves[n])) for n in self._counters} if self._counters else {}
+        self._upkeep.before_call(self._device)
+        return loaded.session.call([*leaves, *loaded.constants], extents, counters, self._call_python)
