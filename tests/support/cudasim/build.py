@@ -14,25 +14,17 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "symdl-cudasim"
 PYCUDA = "pycuda==2026.1"
+HEADERS = ["nvidia-cuda-runtime==13.0.*", "nvidia-cuda-profiler-api==13.0.*"]
 WHEELS = {  # for each series of CUDA
     "12": ["cuda-bindings==12.9.*", "nvidia-cuda-nvrtc-cu12==12.9.*"],
     "13": ["cuda-bindings==13.5.*", "nvidia-cuda-nvrtc==13.5.*"],
 }
 
 
-def toolkit():
-    """The root of a CUDA toolkit, whose headers the simulator and PyCUDA are compiled against."""
-    nvcc = shutil.which("nvcc")
-    roots = [os.environ.get("CUDA_HOME"), "/usr/local/cuda", nvcc and Path(nvcc).resolve().parent.parent]
-    return next((Path(root) for root in roots if root and (Path(root) / "include/cuda.h").exists()), None)
-
-
 def what_is_missing():
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         return "the simulated GPU needs Linux on x86-64"
-    if not shutil.which("g++"):
-        return "the simulated GPU needs g++"
-    return None if toolkit() else "the simulated GPU needs the headers of a CUDA toolkit (set CUDA_HOME)"
+    return None if shutil.which("g++") else "the simulated GPU needs g++"
 
 
 def run(*command, **options):
@@ -42,8 +34,8 @@ def run(*command, **options):
     return done.stdout
 
 
-def build_libraries(folder):
-    include = f"-I{toolkit()}/include"
+def build_libraries(folder, toolkit):
+    include = f"-I{toolkit}/include"
     # PyCUDA links against driver functions that it never calls here: each gets a weak "not supported".
     declarations = run(
         "g++", "-E", "-P", include, "-xc", "-include", "cuda.h", "-include", "cudaProfiler.h", os.devnull
@@ -66,7 +58,7 @@ def build_libraries(folder):
     (folder / "libcuda.so").symlink_to("libcuda.so.1")
 
 
-def build_pycuda(folder, libraries):
+def build_pycuda(folder, toolkit, libraries):
     with tempfile.TemporaryDirectory() as scratch:
         run(sys.executable, "-m", "venv", scratch)
         python = f"{scratch}/bin/python"
@@ -76,7 +68,7 @@ def build_pycuda(folder, libraries):
         shutil.unpack_archive(next(Path(scratch).glob("pycuda*.tar.gz")), f"{scratch}/source")
         source = next(Path(scratch, "source").iterdir())
         options = [
-            f"--cuda-root={toolkit()}",
+            f"--cuda-root={toolkit}",
             f"--cudadrv-lib-dir={libraries}",
             "--no-cuda-enable-curand",
             "--cxxflags=-g0,-w,-O0",
@@ -86,10 +78,10 @@ def build_pycuda(folder, libraries):
         run(*pip, "install", "--target", folder, "pytools", "mako")
 
 
-def install_wheels(folder, series):
+def install_wheels(folder, wheels):
     with tempfile.TemporaryDirectory() as scratch:
         run(sys.executable, "-m", "venv", scratch)  # the caller's own may have no pip
-        run(f"{scratch}/bin/python", "-m", "pip", "install", "--target", folder, *WHEELS[series])
+        run(f"{scratch}/bin/python", "-m", "pip", "install", "--target", folder, *wheels)
 
 
 def built(name, recipe, build):
@@ -110,9 +102,12 @@ def environment(series="13"):
     with open(CACHE / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         sources = [path.read_bytes() for path in sorted([*HERE.glob("*.cpp"), *HERE.glob("*.h"), HERE / "build.py"])]
-        libraries = built("simulator", [sources, toolkit()], build_libraries)
-        pycuda = built("pycuda", [sys.version, PYCUDA, toolkit()], lambda folder: build_pycuda(folder, libraries))
-        wheels = built("wheels", [sys.version, WHEELS[series]], lambda folder: install_wheels(folder, series))
+        toolkit = built("headers", HEADERS, lambda folder: install_wheels(folder, HEADERS)) / "nvidia/cu13"
+        libraries = built("simulator", sources, lambda folder: build_libraries(folder, toolkit))
+        pycuda = built(
+            "pycuda", [sys.version, PYCUDA, HEADERS], lambda folder: build_pycuda(folder, toolkit, libraries)
+        )
+        wheels = built("wheels", [sys.version, WHEELS[series]], lambda folder: install_wheels(folder, WHEELS[series]))
     preloaded = [libraries / "libcuda.so.1", libraries / "libnccl.so.2", *libraries.glob(f"*.so.{series}")]
     return os.environ | {
         "LD_PRELOAD": ":".join(map(str, preloaded)),
