@@ -18,7 +18,9 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.x"] # the oldest and the newest
+        include:
+          - { python: "3.11", command: .ci/run } # the oldest
+          - { python: "3.x", command: ./run pytest -n auto } # the newest, for which PyTorch may have no wheel yet
     steps:
       - uses: actions/checkout@v5
         with:
@@ -28,10 +30,6 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: setup.cfg
-      # .ci/run installs these itself only as root, which a runner's user is not.
-      - name: Install the ARM tools, and name the runner's own Chrome as the browser
-        run: |
-          sudo apt-get update -qq
-          sudo apt-get install -qq --no-install-recommends gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
-          hash chromium || sudo ln -s "$(command -v google-chrome)" /usr/local/bin/chromium
-      - run: .ci/run
+      - name: Name the runner's own Chrome as the browser
+        run: hash chromium || sudo ln -s "$(command -v google-chrome)" /usr/local/bin/chromium
+      - run: ${{ matrix.command }}
