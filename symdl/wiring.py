@@ -8,6 +8,7 @@ from typing import Any
 
 import symdl.tensor.nnet.ctc  # noqa: F401
 from symdl import compile, gradient, hooks, tensor
+from symdl.analysis import questions
 from symdl.errors import nearest
 from symdl.inspecting.modes.checking import DebugMode, NanGuardMode
 from symdl.lowering.modes import MODE_CLASSES
@@ -50,3 +51,5 @@ vars(compile).update(DebugMode=DebugMode, NanGuardMode=NanGuardMode, __getattr__
 vars(tensor).update(__getattr__=_in_tensor)
 for _name in ("grad", "verify_grad", "Rop", "Lop", "jacobian", "hessian", "consider_constant"):
     setattr(tensor, _name, getattr(gradient, _name))
+for _name in ("static_shape", "get_scalar_constant_value", "extract_constant", "NotScalarConstantError"):
+    setattr(tensor, _name, getattr(questions, _name))

@@ -16,6 +16,7 @@ from typing import Any, Union
 import numpy as np
 
 from symdl.codegen.ir.dtypes import DTYPES, FLOATS
+from symdl.locks import new_lock
 
 Operand = Union["Expr", int, float]
 Terms = dict[tuple["Expr", ...], int]
@@ -46,6 +47,7 @@ _FUNCTION_COST = 16
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
 _serials = itertools.count()
+_INTERNING = new_lock()
 
 
 def _binary(op: str, swap: bool = False) -> Callable[[Expr, Operand], Expr]:
@@ -120,7 +122,8 @@ def intern(op: str, dtype: str, args: tuple[Expr, ...] = (), param: Any = None) 
     key = (op, dtype, args, repr(param) if op == "const" else param)  # repr tells -0.0 from 0.0
     found = _interned.get(key)
     if found is None:
-        found = _interned[key] = Expr(op, dtype, args, param)
+        with _INTERNING:
+            found = _interned.setdefault(key, Expr(op, dtype, args, param))
     return found
 
 

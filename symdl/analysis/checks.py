@@ -17,7 +17,8 @@ from symdl.codegen.ir.stages import MOST_ELEMENTS
 from symdl.errors import built_at, user_error
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
-from symdl.tensor.conversion import constant_value, is_float
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import extents, inferable, never_negative, product
 from symdl.tensor.scalar_op import CAST, is_map
 from symdl.tensor.short_vectors import picked_element

@@ -13,7 +13,8 @@ from symdl.control.nesting import levels_of_body
 from symdl.graph import Constant, Variable, depending_on, replace, toposort
 from symdl.graph import primitives as P
 from symdl.rewrite import decompose
-from symdl.tensor.conversion import constant_value, is_float
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import extent, extents, index_constant
 
 

@@ -332,6 +332,10 @@ class Callback(Primitive):
     def result_type(self, *inputs: Variable) -> TensorType:
         return TupleType(self.gives)
 
+    def passed_on(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        """The inputs whose shapes its results have, if any do."""
+        return inputs if self.has_effect else ()
+
     @property
     def name(self) -> str:
         return self.label

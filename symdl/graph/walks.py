@@ -1,6 +1,6 @@
 """Walks over graphs. Nothing here recurses: graphs may be very deep."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 from symdl.graph.variables import Variable
@@ -56,3 +56,17 @@ def replace(roots: Sequence[Variable], replacements: Mapping[Variable, Variable]
     for variable in toposort(roots, replacements):
         done[variable] = variable.with_inputs([done[source] for source in variable.inputs])
     return [done[root] for root in roots]
+
+
+def in_order(
+    root: Variable, done: Container[Variable], needs: Callable[[Variable], Sequence[Variable]]
+) -> Iterator[tuple[Variable, Sequence[Variable]]]:
+    """Each variable that is not `done` with what it `needs`, after those. The caller enters it in `done`."""
+    stack: list[tuple[Variable, Sequence[Variable] | None]] = [(root, None)]
+    while stack:
+        x, sources = stack.pop()
+        if sources is not None:
+            yield x, sources
+        elif x not in done:
+            stack.append((x, sources := needs(x)))
+            stack += [(source, None) for source in reversed(sources)]

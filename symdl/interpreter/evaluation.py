@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from symdl.analysis.checks import Check
-from symdl.analysis.numpy_forms import evaluate
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable, toposort
+from symdl.graph.numpy_forms import evaluate
 from symdl.graph.primitives import Body, Callback, Item, Loop, Size
 from symdl.rewrite import decompose
 from symdl.tensor.callbacks import call_python

@@ -180,7 +180,7 @@ class Lowering:
             args = [E.cast(arg, "int8") for arg in args]
         if node.ndim:
             args = [E.opaque(arg) for arg in args]
-        value = scalar.native(*args) if callable(scalar.native) else E.apply(scalar.native or scalar.name, *args)
+        value = scalar.expression(args)
         return Tensor(shape, E.cast(E.opaque(value) if _may_wrap(value) else value, op.dtype))
 
     def _guess_in_range(self, bound: Expr, length: Expr, low: Expr) -> bool:

@@ -13,7 +13,8 @@ from symdl.graph import Variable
 from symdl.graph.shared_variables import SharedVariable
 from symdl.graph.storable import Storable
 from symdl.graph.types import dtype_name
-from symdl.tensor.conversion import common_dtype, constant_value
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import common_dtype
 from symdl.tensor.guards import provided
 from symdl.tensor.layout import as_shape, extent, index_constant
 from symdl.tensor.scalar_op import builtin, checked, pad_left, same

@@ -9,7 +9,7 @@ import numpy as np
 from symdl import tensor as T
 from symdl.control.scans import foldl, scan
 from symdl.graph import Variable
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.constants import constant_value
 from symdl.tensor.guards import provided
 from symdl.tensor.layout import extents, pattern_of, positions
 from symdl.tensor.scalar_op import checked, pad_left

@@ -17,7 +17,7 @@ from symdl.graph.shared_variables import shared_tensor
 from symdl.random_streams import categorical
 from symdl.random_streams.base import Streams, as_probabilities, draw_shape, leading_shape, result_dtype
 from symdl.random_streams.threefry import fractions
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.constants import constant_value
 from symdl.tensor.layout import as_index, extents, positions
 
 _CUT = 2  # a truncated normal ends this many standard deviations out

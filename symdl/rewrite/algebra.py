@@ -12,7 +12,8 @@ from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import rule
-from symdl.tensor.conversion import constant, constant_value, is_float
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import constant, is_float
 from symdl.tensor.elementwise import (
     abs_,
     add,

@@ -8,7 +8,7 @@ from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.constants import constant_value
 from symdl.tensor.elementwise import sub
 from symdl.tensor.indexing import slice_bound
 from symdl.tensor.layout import broadcast_like, index_constant, patternbroadcast, shape_padleft

@@ -17,7 +17,8 @@ from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import are_alike, behind_views
 from symdl.rewrite.spellings import argument_of, as_affine, as_power, is_positive
 from symdl.rewrite.tails import log_of_tail
-from symdl.tensor.conversion import constant_value, is_float
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import is_float
 from symdl.tensor.creation import ones_like
 from symdl.tensor.determinants import is_det
 from symdl.tensor.elementwise import (

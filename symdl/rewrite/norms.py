@@ -8,7 +8,7 @@ from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
 from symdl.rewrite.patterns import are_alike, behind_views
 from symdl.rewrite.spellings import as_affine, as_power, is_positive
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.constants import constant_value
 from symdl.tensor.elementwise import abs_, add, hypot, mul, pow, sqr, sqrt, true_div
 from symdl.tensor.reductions import sum
 from symdl.tensor.scalar_op import is_map

@@ -15,7 +15,8 @@ from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.graph.types import TensorType
 from symdl.rewrite.engine import RULES, Change, Rule
-from symdl.tensor.conversion import constant_value, is_float
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import is_float
 from symdl.tensor.elementwise import identity
 from symdl.tensor.scalar_op import CAST, ScalarOp, builtin, is_map, same
 

@@ -9,7 +9,8 @@ import numpy as np
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.patterns import are_alike, behind_views
-from symdl.tensor.conversion import constant_value, is_float
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import is_float
 from symdl.tensor.elementwise import add, mul, neg, pow, sqr, sub, true_div
 from symdl.tensor.scalar_op import CAST, ScalarOp, is_map
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 
-import numpy as np
-
-from symdl.analysis.numpy_forms import evaluate
 from symdl.analysis.shapes import Shapes, is_opaque
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.tensor.conversion import constant_value, is_float
+from symdl.tensor.constants import constant_operands, constant_value, folded
 from symdl.tensor.elementwise import add, mul, sub
 from symdl.tensor.products import contract
 from symdl.tensor.scalar_op import is_map
@@ -37,22 +35,11 @@ def element_of_a_shape(node: Variable, shapes: Shapes) -> Variable | None:
 @node_rule("constants")
 def constant_folding(node: Variable, shapes: Shapes) -> Variable | None:
     """What depends only on constants is computed once."""
-    values = [_known(x) for x in node.inputs]
-    if any(value is None for value in values) or isinstance(node.op, P.Broadcast | P.Iota | P.Rebroadcast | _LATER):
+    if isinstance(node.op, P.Broadcast | P.Iota | P.Rebroadcast | _LATER) or not (values := constant_operands(node)):
         return None
-    sizes = [value.size for value in values if value is not None]
-    if not isinstance(node.op, P.View | P.Reduce) and np.prod(sorted(sizes)[-2:]) > max(_MOST_FOLDED, *sizes):
-        return None
-    try:
-        with np.errstate(all="raise", under="ignore") if is_float(node) else np.errstate(all="ignore"):
-            return Constant(evaluate(node, [value for value in values if value is not None]))
-    except (FloatingPointError, IndexError, ValueError):  # for a check, or NanGuardMode, to report in a call
-        return None
-
-
-def _known(x: Variable) -> np.ndarray | None:
-    source = x.inputs[0] if isinstance(x.op, P.Rebroadcast) else x
-    return source.data if isinstance(source, Constant) else None
+    sizes = sorted(value.size for value in values)
+    may_grow = not isinstance(node.op, P.View | P.Reduce) and math.prod(sizes[-2:]) > max(_MOST_FOLDED, *sizes)
+    return None if may_grow else folded(node, values)
 
 
 @node_rule("algebra", P.DimShuffle)
@@ -112,7 +99,8 @@ def transposed_operand(node: Variable, shapes: Shapes) -> Variable | None:
 @node_rule("algebra", add, sub)
 def sparse_update(node: Variable, shapes: Shapes) -> Variable | None:
     """Adding what is zero but for a few rows touches only those. A scale that is not finite spoils only those, too."""
-    for x, change in (node.inputs, node.inputs[::-1])[: 1 + is_map(node, add)]:
+    orders = [node.inputs, node.inputs[::-1]] if is_map(node, add) else [node.inputs]
+    for x, change in orders:
         scales = []
         while is_map(change, mul) and any(all(factor.broadcastable) for factor in change.inputs) and change.ndim:
             scale, change = sorted(change.inputs, key=lambda factor: not all(factor.broadcastable))

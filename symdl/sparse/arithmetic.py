@@ -26,7 +26,8 @@ from symdl.sparse.structure import (
     transpose,
 )
 from symdl.sparse.variables import SparseVariable, as_sparse_or_tensor_variable, as_sparse_variable
-from symdl.tensor.conversion import common_dtype, is_float, normalize_axis, total_dtype
+from symdl.tensor.constants import normalize_axis
+from symdl.tensor.conversion import common_dtype, is_float, total_dtype
 from symdl.tensor.layout import extent
 from symdl.tensor.scalar_op import as_factors
 

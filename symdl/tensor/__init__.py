@@ -26,8 +26,7 @@ from symdl.tensor.elementwise import (
 from symdl.tensor.extra_ops import bartlett, bincount, diff, ravel_multi_index, unravel_index
 from symdl.tensor.guards import Assert, assert_, assert_op, specify_shape
 from symdl.tensor.indexing import inc_subtensor, set_subtensor, subtensor, take, take_along_axis
-from symdl.tensor.inspection import Elemwise, NotScalarConstantError, extract_constant, get_scalar_constant_value
-from symdl.tensor.tensor_variable import TensorVariable
+from symdl.tensor.tensor_variable import Elemwise, TensorVariable
 from symdl.tensor.layout import (
     addbroadcast, concatenate, dimshuffle, flatten, get_vector_length, horizontal_stack, join, patternbroadcast,
     reshape, shape, shape_padaxis, shape_padleft, shape_padright, squeeze, stack, swapaxes, transpose, unbroadcast,
@@ -57,6 +56,7 @@ float_dtypes, continuous_dtypes = list(of_kinds("f")), list(of_kinds("f"))
 complex_dtypes: list[str] = []
 
 if TYPE_CHECKING:  # the commonest of the names that are made at run time, here or in symdl.wiring
+    from symdl.analysis.questions import extract_constant, get_scalar_constant_value, static_shape
     from symdl.transforms.gradient import Lop, Rop, grad, hessian, jacobian
     from symdl.inspecting.modes.finite_differences import verify_grad
 

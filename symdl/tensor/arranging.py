@@ -8,7 +8,8 @@ from typing import Any
 
 from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.tensor.conversion import as_tensor_variable, is_float, normalize_axis
+from symdl.tensor.constants import normalize_axis
+from symdl.tensor.conversion import as_tensor_variable, is_float
 from symdl.tensor.creation import alloc, arange, fill, zeros, zeros_like
 from symdl.tensor.elementwise import and_, eq, maximum
 from symdl.tensor.guards import one_of, provided, with_axes

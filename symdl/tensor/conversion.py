@@ -1,23 +1,19 @@
-"""Constants, and how Python values and mixed dtypes become variables of one dtype."""
+"""How Python values and mixed dtypes become variables of one dtype."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-import symdl
 from symdl.codegen.ir.dtypes import DTYPES, FLOATS, SIGNED
 from symdl.configuration import config
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable
 from symdl.graph.types import as_numbers, dtype_name
 from symdl.tensor.bounds import holds
-
-Axes = int | Sequence[int] | None
 
 
 def is_python_number(value: Any) -> bool:
@@ -52,13 +48,17 @@ def _holds_variables(value: Any) -> bool:
 
 def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Variable:
     """A variable for a variable, a number, an array or a list of those."""
+    if isinstance(x, Variable) and ndim is None:
+        return x
     x = x.tolist() if isinstance(x, np.ndarray) and x.dtype == object else x  # what NumPy makes of variables
     if not _holds_variables(x):
         return constant(x, name, ndim)
-    variable = x if isinstance(x, Variable) else symdl.tensor.stack(list(x))
+    from symdl.tensor.layout import dimshuffle, stack  # which are built on this function
+
+    variable = x if isinstance(x, Variable) else stack(list(x))
     if ndim is None or ndim == variable.ndim:
         return variable
-    return symdl.tensor.dimshuffle(variable, [n if n >= 0 else "x" for n in range(variable.ndim - ndim, variable.ndim)])
+    return dimshuffle(variable, [n if n >= 0 else "x" for n in range(variable.ndim - ndim, variable.ndim)])
 
 
 @cache
@@ -95,45 +95,3 @@ def common_dtype(variables: Sequence[Variable]) -> str:
         if is_float(x) or DTYPES[dtype].itemsize < 4 or not _holds(dtype, x.literals):
             dtype = upcast(dtype, _narrowest(x.literals))
     return dtype
-
-
-def constant_value(x: Any) -> Any:
-    """The Python number in every element of `x`, or None if that is not evident from the graph."""
-    if not isinstance(x, Variable):
-        return np.asarray(x).item() if np.ndim(x) == 0 else None
-    dtypes: list[str] = []
-    while (
-        x.op is not None
-        and x.op.name in ("dimshuffle", "rebroadcast", "reshape", "broadcast", "cast")
-        and len(dtypes) < 8
-    ):
-        dtypes.append(x.dtype)
-        x = x.inputs[0]
-    if not isinstance(x, Constant) or x.data.size != 1:
-        return None
-    data = x.data
-    for dtype in reversed(dtypes):
-        with np.errstate(all="ignore"):
-            data = data.astype(dtype)
-    return data.item()
-
-
-def normalize_axis(axis: Any, ndim: int) -> int:
-    try:
-        number = operator.index(constant_value(axis) if isinstance(axis, Variable) else axis)
-    except TypeError:
-        raise user_error(TypeError, f"an axis must be a constant integer, not {axis!r}") from None
-    if not -ndim <= number < ndim:
-        raise user_error(ValueError, f"axis {number} is out of range for a tensor with {ndim} axes")
-    return number % ndim
-
-
-def normalize_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(ndim))
-    axis = axis.data if isinstance(axis, Constant) else axis
-    given = axis if isinstance(axis, list | tuple | range) or getattr(axis, "ndim", 0) > 0 else [axis]
-    axes = sorted(normalize_axis(one, ndim) for one in given)
-    if len(set(axes)) < len(axes):
-        raise user_error(ValueError, f"an axis is repeated in {axis}")
-    return tuple(axes)

@@ -12,7 +12,8 @@ from typing import Any
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Correlate, Gather, Scatter, Selection, Window
-from symdl.tensor.conversion import constant, constant_value
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import constant
 from symdl.tensor.creation import alloc, zeros
 from symdl.tensor.elementwise import maximum
 from symdl.tensor.indexing import set_subtensor

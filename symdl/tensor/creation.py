@@ -8,7 +8,8 @@ from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Broadcast, Iota
 from symdl.graph.types import dtype_name
-from symdl.tensor.conversion import as_tensor_variable, common_dtype, constant, constant_value, is_float
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import as_tensor_variable, common_dtype, constant, is_float
 from symdl.tensor.elementwise import ceil, eq, maximum, switch
 from symdl.tensor.layout import as_index, as_shape, broadcast_like, pattern_of
 from symdl.tensor.scalar_op import as_dtype, cast, checked, keeping_weakness, pad_left

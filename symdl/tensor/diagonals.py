@@ -7,7 +7,8 @@ from typing import Any
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Iota
-from symdl.tensor.conversion import as_tensor_variable, common_dtype, constant, normalize_axis
+from symdl.tensor.constants import normalize_axis
+from symdl.tensor.conversion import as_tensor_variable, common_dtype, constant
 from symdl.tensor.creation import ones, zeros
 from symdl.tensor.elementwise import abs_, and_, eq, maximum, minimum, switch
 from symdl.tensor.guards import having_extents, with_axes

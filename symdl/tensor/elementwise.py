@@ -14,7 +14,8 @@ from symdl.codegen.ir.expr import Expr
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Map, View
-from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import as_tensor_variable, is_float
 from symdl.tensor.scalar_op import Precondition, ScalarOp, builtin, cast, floating, fractional, integral, numeric, same
 
 _binary = partial(builtin, arity=2)

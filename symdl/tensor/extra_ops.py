@@ -9,7 +9,8 @@ from symdl.codegen.ir.dtypes import DTYPES
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.tensor.arranging import compress, repeat
-from symdl.tensor.conversion import as_tensor_variable, normalize_axis, total_dtype
+from symdl.tensor.constants import normalize_axis
+from symdl.tensor.conversion import as_tensor_variable, total_dtype
 from symdl.tensor.creation import arange, zeros
 from symdl.tensor.diagonals import fill_diagonal, fill_diagonal_offset
 from symdl.tensor.elementwise import abs_, eq, maximum, neq, switch

@@ -12,7 +12,8 @@ from symdl.codegen.ir import expr as E
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Broadcast, Gather, Scatter, Selection
-from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float, normalize_axis
+from symdl.tensor.constants import constant_value, normalize_axis
+from symdl.tensor.conversion import as_tensor_variable, is_float
 from symdl.tensor.elementwise import eq, maximum, minimum, switch
 from symdl.tensor.guards import having_extents, one_of, provided
 from symdl.tensor.layout import (

@@ -11,7 +11,8 @@ import numpy as np
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable
 from symdl.graph.primitives import Broadcast, Concat, DimShuffle, Iota, Map, Rebroadcast, Reshape, Size
-from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float, normalize_axes, normalize_axis
+from symdl.tensor.constants import constant_value, normalize_axes, normalize_axis
+from symdl.tensor.conversion import as_tensor_variable, is_float
 from symdl.tensor.elementwise import add, eq, mul, switch
 from symdl.tensor.scalar_op import (
     CAST,

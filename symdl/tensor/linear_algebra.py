@@ -10,7 +10,7 @@ import numpy as np
 from symdl.graph import Variable
 from symdl.graph.primitives import Scatter, View
 from symdl.graph.types import TensorType
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.constants import constant_value
 from symdl.tensor.creation import arange, ones_like, zeros_like
 from symdl.tensor.diagonals import tril, triu
 from symdl.tensor.elementwise import add, eq, inv, maximum, neq, switch

@@ -13,7 +13,8 @@ import numpy as np
 from symdl.errors import NullTypeGradError, user_error
 from symdl.graph import Variable
 from symdl.graph.types import TensorType
-from symdl.tensor.conversion import as_tensor_variable, constant_value, normalize_axis
+from symdl.tensor.constants import constant_value, normalize_axis
+from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import identity_like
 from symdl.tensor.determinants import det
 from symdl.tensor.diagonals import diag, diagonal, triu

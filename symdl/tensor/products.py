@@ -11,7 +11,8 @@ from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.compound import Compound
 from symdl.graph.primitives import Contract
-from symdl.tensor.conversion import as_tensor_variable, is_float, normalize_axis
+from symdl.tensor.constants import normalize_axis
+from symdl.tensor.conversion import as_tensor_variable, is_float
 from symdl.tensor.creation import ones
 from symdl.tensor.guards import with_axes
 from symdl.tensor.layout import concatenate, dimshuffle, flatten, squeeze

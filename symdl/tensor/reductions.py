@@ -9,16 +9,8 @@ from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Accumulate, LogSumExp, Norm, Reduce
 from symdl.graph.types import dtype_name
-from symdl.tensor.conversion import (
-    Axes,
-    as_tensor_variable,
-    constant_value,
-    is_float,
-    normalize_axes,
-    normalize_axis,
-    total_dtype,
-    upcast,
-)
+from symdl.tensor.constants import Axes, constant_value, normalize_axes, normalize_axis
+from symdl.tensor.conversion import as_tensor_variable, is_float, total_dtype, upcast
 from symdl.tensor.elementwise import abs_, eq, isclose, isnan, maximum, minimum, neq, sqr, sqrt, switch
 from symdl.tensor.layout import extent, flatten, positions, product, squeeze
 from symdl.tensor.scalar_op import as_dtype, cast, floating

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -115,6 +115,10 @@ class ScalarOp:
             result.literals = self._literals(values, dtype)
         return result
 
+    def expression(self, operands: Sequence[Expr]) -> Expr:
+        """What generated code computes for it."""
+        return self.native(*operands) if callable(self.native) else E.apply(self.native or self.name, *operands)
+
     def _compared_exactly(self, a: Variable, b: Variable) -> Variable:
         """An int64 and a uint64 meet in float64, which cannot tell large neighbours apart."""
         signed, if_negative = (a, self.numpy(-1, 0)) if a.dtype == "int64" else (b, self.numpy(0, -1))
@@ -159,6 +163,11 @@ CAST = builtin("cast", same, lambda x: x, lambda x, y: 1, lambda x: x)
 def is_map(x: Variable, *scalars: ScalarOp) -> bool:
     """Whether `x` is the result of one of these operations."""
     return isinstance(x.op, Map) and x.op.scalar in scalars
+
+
+def is_guard(x: Variable) -> bool:
+    """Whether it is the result of a `checked` operation: its first operand, provided that a check passes."""
+    return isinstance(x.op, Map) and x.op.scalar.precondition is not None and x.op.scalar.precondition.guards_memory
 
 
 def checked(name: str, error: type[Exception], message: str) -> ScalarOp:

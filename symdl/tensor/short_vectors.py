@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from symdl.graph import Constant, Variable
 from symdl.graph.primitives import After, Concat, DimShuffle, Gather, Map, Rebroadcast, Reshape, Size
-from symdl.tensor.conversion import constant_value, is_float
+from symdl.tensor.constants import constant_value, known_number
+from symdl.tensor.conversion import is_float
 
 _LONGEST = 64  # longer vectors are data rather than shapes
 _DEEPEST = 12
 
 
-def _known_number(n: Variable, depth: int) -> int | None:
-    if isinstance(n.op, Size) and n.inputs[0].ndim == 1:
-        return known_length(n.inputs[0], depth - 1)
-    if not isinstance(n.op, Map) or not depth or n.dtype != "int64":
-        return constant_value(n)
-    numbers = [_known_number(x, depth - 1) for x in n.inputs]
-    return None if None in numbers or n.op.scalar.precondition else int(n.op.scalar.numpy(*numbers))
+def _known_index(n: Variable, depth: int) -> int | None:
+    """A bound of a slice, which may depend on the length of the vector."""
+
+    def with_length(x: Variable) -> Variable:
+        is_length = isinstance(x.op, Size) and x.op.axis == 0
+        length = known_length(x.inputs[0], depth - 1) if is_length else None
+        return x if length is None else Constant(np.array(length))
+
+    number = known_number(n, depth, with_length)
+    return None if number is None else int(number)
 
 
 def known_elements(x: Variable, depth: int = _DEEPEST) -> list[Variable] | None:
@@ -32,13 +38,9 @@ def known_elements(x: Variable, depth: int = _DEEPEST) -> list[Variable] | None:
 
 
 def _from_inputs(x: Variable, depth: int) -> list[Variable] | None:
-    sources = (
-        x.inputs
-        if isinstance(x.op, Concat | Map)
-        else x.inputs[:1]
-        if isinstance(x.op, Rebroadcast | Reshape | Gather | After)
-        else ()
-    )
+    if not isinstance(x.op, Concat | Map | Rebroadcast | Reshape | Gather | After):
+        return None
+    sources = x.inputs if isinstance(x.op, Concat | Map) else x.inputs[:1]
     parts = []
     for source in sources:
         if (part := known_elements(source, depth)) is None:
@@ -49,10 +51,13 @@ def _from_inputs(x: Variable, depth: int) -> list[Variable] | None:
         parts = [part * length if source.broadcastable[0] else part for part, source in zip(parts, sources)]
         return [x.op(*row) for row in zip(*parts)] if all(len(part) == length for part in parts) else None
     if isinstance(x.op, Gather) and x.op.selection.axes != ("whole",):
-        numbers = [_known_number(n, depth) for n in x.inputs[1:]] if x.op.selection.axes == ("range",) else [None]
-        start, step, length = (n or 0 for n in (*numbers, 0, 0)[:3])
-        return None if None in numbers else [parts[0][start + step * n] for n in range(length)]
-    return [element for part in parts for element in part] if parts else None
+        if x.op.selection.axes != ("range",):
+            return None
+        start, step, count = (_known_index(n, depth) for n in x.inputs[1:])
+        if start is None or step is None or count is None:
+            return None
+        return [parts[0][start + step * n] for n in range(count)]
+    return [element for part in parts for element in part]
 
 
 def known_length(x: Variable, depth: int = _DEEPEST) -> int | None:

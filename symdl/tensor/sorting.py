@@ -12,7 +12,8 @@ from symdl.codegen.ir.dtypes import INTEGERS
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.types import TensorType, dtype_name
-from symdl.tensor.conversion import as_tensor_variable, constant_value, normalize_axis
+from symdl.tensor.constants import constant_value, normalize_axis
+from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import zeros_like
 from symdl.tensor.elementwise import abs_
 from symdl.tensor.external import computed_by, several_computed_by

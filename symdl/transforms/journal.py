@@ -15,7 +15,7 @@ from symdl.control.overwriting import bases, is_overwritten
 from symdl.graph import Variable, replace, toposort
 from symdl.graph import primitives as P
 from symdl.rewrite import decompose
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.constants import constant_value
 from symdl.tensor.layout import extent, extents, index_constant
 
 

@@ -13,7 +13,7 @@ from symdl.graph import primitives as P
 from symdl.graph.types import TensorType
 from symdl.rewrite.engine import node_rule
 from symdl.tensor.callbacks import Gradient
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.constants import constant_value
 from symdl.tensor.scalar_op import builtin, same
 
 disconnected_grad = builtin("disconnected_grad", same, lambda x: x, native=lambda x: x)
@@ -74,6 +74,9 @@ def checked_gradients(name: str, inputs: Sequence[Variable], given: Any) -> list
 
 class Override(P.Callback):
     """Gives its last inputs as they are. Only `grad` sees it: no back end does, so it costs nothing."""
+
+    def passed_on(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        return self.split(inputs)[1]
 
     def split(self, inputs: Sequence[P.Part]) -> tuple[Sequence[P.Part], Sequence[P.Part]]:
         """The arguments of the gradient, and the values."""

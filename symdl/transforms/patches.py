@@ -14,7 +14,7 @@ from symdl import tensor as T
 from symdl.control.overwriting import bases, carry_ended_by, is_overwritten
 from symdl.graph import Variable, toposort
 from symdl.graph import primitives as P
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.constants import constant_value
 from symdl.tensor.scalar_op import is_map
 
 

@@ -14,9 +14,9 @@ import numpy as np
 import scipy.special
 
 import symdl
-from symdl.analysis.numpy_forms import _recurrence
 from symdl.codegen.ir.dtypes import DTYPES
 from symdl.graph import Constant
+from symdl.graph.numpy_forms import _recurrence
 from symdl.inspecting.notation.listing import listing_of, walk
 from symdl.lowering.variants import Variant
 from symdl.tensor.scalar_op import BY_NAME

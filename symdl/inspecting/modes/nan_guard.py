@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symdl.analysis.checks import label
-from symdl.analysis.numpy_forms import evaluate
 from symdl.compile.interpreted import InterpretedFunction
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
+from symdl.graph.numpy_forms import evaluate
 from symdl.inspecting.modes.checking import NanGuardMode
 from symdl.interpreter.evaluation import Interpreter, Trips, Values
 from symdl.lowering.computation import Computation

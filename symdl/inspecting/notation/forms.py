@@ -5,19 +5,20 @@ from __future__ import annotations
 import dataclasses
 import string
 from collections.abc import Sequence
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from symdl.analysis.extents import Extents
+from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.dtypes import FLOATS, SIGNED
+from symdl.codegen.ir.expr import ONE, ZERO, Expr
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.inspecting.notation import terms as B
 from symdl.inspecting.notation.callbacks import described
-from symdl.inspecting.notation.extents import ONE, ZERO, Extent, Extents, fixed, is_guard
 from symdl.inspecting.notation.terms import INFIX, Maker, Part, Term, Weight, plain_name, quoted, separated
-from symdl.tensor.scalar_op import CAST, is_map
+from symdl.tensor.scalar_op import CAST, is_guard, is_map
 
 _PREFIX = {"neg": "-", "invert": "~"}
 _MOST_ELEMENTS = 6
@@ -99,7 +100,7 @@ class Forms(Maker):
                 return self._to_shape(node, x, rest)
             case P.Window(axis):
                 options = zip(("count=", "step=", "size=", "dilation="), rest)
-                shown = [[key, n] for key, n in options if n.value != ONE or key in ("count=", "size=")]
+                shown = [[key, n] for key, n in options if n.value is not ONE or key in ("count=", "size=")]
                 return self.call("windows", x, _axis([axis]), *shown, weight=Weight.VIEW)  # type: ignore[arg-type]
             case P.Gather(selection):
                 return self._selected(node, x, selection, rest)
@@ -194,10 +195,10 @@ class Forms(Maker):
             return None
         while isinstance(divisor.op, P.DimShuffle) or is_map(divisor, CAST):
             divisor = divisor.inputs[0]
-        shape, times = self.extents.shape(reduced.inputs[0]), partial(self.extents.arithmetic.apply, "mul")
+        shape = self.extents.shape(reduced.inputs[0])
         if divisor.ndim or divisor.dtype != "int64":
             return None
-        if self.extents[divisor] != reduce(times, (shape[axis] for axis in reduced.op.axes), ONE):
+        if self.extents[divisor] is not E.product(shape[axis] for axis in reduced.op.axes):
             return None
         return self.term("mean", ["mean(", *total.parts[1:]], variables=list(total.variables))
 
@@ -291,39 +292,38 @@ class Forms(Maker):
 
     def _slice(self, x: Variable, axis: int, start: Term, step: Term, length: Term) -> list[Part]:
         assert start.value is not None and step.value is not None and length.value is not None
-        stride: list[Part] = [] if step.value == ONE else [":", step]
-        is_reversed = step.value == fixed(-1) and start.value == length.value.plus(ONE, -1)
+        stride: list[Part] = [] if step.value is ONE else [":", step]
+        is_reversed = E.static(step.value) == -1 and start.value is length.value - 1
         if self.extents.spans(x, axis, length.value) and (is_reversed or not stride):
             return [":", *stride]
         if bounds := self._bounds(self.extents.shape(x)[axis], start, step.value, length):
             return [*bounds, *stride]
         if is_reversed:
             return ["reversed(range(", length, "))"]
-        if start.value == ZERO and not stride:
+        if start.value is ZERO and not stride:
             return [":", length]
         stop = self.infix("add", start, self.infix("mul", step, length) if stride else length)
-        if None not in (numbers := [x.value.number for x in (start, step, length) if x.value]):
-            stop.value = self.extents.arithmetic.unknown(stop, numbers[0] + numbers[1] * numbers[2])
+        first, by, count = map(self.extents.number, (start.value, step.value, length.value))
+        if None not in (first, by, count):
+            stop.value = E.const(first + by * count)
         return ["range(", start, ", ", stop, ", ", step, ")"] if stride else [start, ":", stop]
 
-    def _bounds(self, n: Extent, start: Term, step: Extent, length: Term) -> list[Part] | None:
+    def _bounds(self, n: Expr, start: Term, step: Expr, length: Term) -> list[Part] | None:
         """The `start:stop` that `tensor.indexing` would turn into this start and length, on an axis of length `n`."""
-        if step.multiples or start.value is None:
+        if E.static(step) is None or start.value is None:
             return None
-        low = fixed(-(step.offset < 0))
-        first, last = (ZERO, n) if step.offset > 0 else (n.plus(low), low)
-        starts: dict[Extent | None, list[Part]] = {first: []}
-        stops: dict[Extent | None, list[Part]] = {last: []}
+        low, first, last = (ZERO, ZERO, n) if E.static(step) > 0 else (-ONE, n - 1, -ONE)
+        starts: dict[Expr | None, list[Part]] = {first: []}
+        stops: dict[Expr | None, list[Part]] = {last: []}
         found = [start, length]
         for _ in range(_DEEPEST_BOUND):
             for bound in (found := [x.meant for x in found]):
                 if bound.operation == "slice_bound" and [x.value for x in bound.operands[1:]] == [n, low]:
                     starts[bound.value] = stops[bound.value] = [bound.operands[0]]
             found = [y for x in found if x.weight == Weight.ARITHMETIC for y in x.operands]
-        apply = self.extents.arithmetic.apply
         for stop, written in stops.items():
             if stop is not None and start.value in starts:
-                count = apply("neg", apply("extent_div", start.value.plus(stop, -1), step))
-                if apply("maximum", count, ZERO) == length.value:
+                count = stop - start.value if step is ONE else -((start.value - stop) // step)
+                if E.maximum(count, 0) is length.value:
                     return [*starts[start.value], ":", *written]
         return None

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Union
 
+from symdl.codegen.ir.expr import Expr
 from symdl.graph import Variable
-from symdl.inspecting.notation.extents import Extent
 
 # How tightly a term binds, as in Python.
 CHOICE, COMPARISON, OR, XOR, AND, SUM, PRODUCT, UNARY, POWER, ATOM = range(10)
@@ -48,7 +48,7 @@ class Term:
     variables: list[Variable] = field(default_factory=list)  # the last has its value
     name: Any = None  # the user's
     type: str = ""
-    value: Extent | None = None  # of an integer scalar
+    value: Expr | None = None  # of an integer scalar
     axes: tuple[int, ...] = ()  # of a reduction, or the one whose extent it is
     alias_of: Term | None = None
     namesake: Term | None = None  # whose name it goes by

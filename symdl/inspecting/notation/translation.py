@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from symdl.analysis.extents import Extents
+from symdl.codegen.ir.expr import static
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.shared_variables import SharedVariable
 from symdl.graph.types import TupleType
-from symdl.inspecting.notation.extents import Arithmetic, Extents, in_order, is_guard
+from symdl.graph.walks import in_order
 from symdl.inspecting.notation.forms import Forms
 from symdl.inspecting.notation.terms import ATOM, Part, Term, Weight, plain_name, separated
+from symdl.tensor.scalar_op import is_guard
 from symdl.tensor.short_vectors import picked_element
 
 KnownShapes = Mapping[Variable, Sequence[int | None]]
@@ -66,7 +69,7 @@ class Scope(Forms):
     """The terms of one graph or loop body. `scope[x]` is that of a variable."""
 
     def __init__(self, roots: Sequence[Variable], outer: Scope | None = None, header: Term | None = None) -> None:
-        extents = Extents(outer.extents.arithmetic if outer else Arithmetic())
+        extents = Extents(outer.extents if outer else None)
         super().__init__(outer.made if outer else [], header, extents, outer.models if outer else {})
         self.terms: dict[Variable, Term] = {}
         self.order = toposort(roots)
@@ -89,7 +92,7 @@ class Scope(Forms):
     def type_of(self, x: Variable) -> str:
         if isinstance(x.type, TupleType):
             return repr(x.type)
-        numbers = (n.number for n in self.extents.shape(x))
+        numbers = map(self.extents.number, self.extents.shape(x))
         return f"{x.dtype}[{', '.join('?' if n is None or n < 0 else str(n) for n in numbers)}]"
 
     def _define(self, x: Variable, term: Term) -> None:
@@ -160,10 +163,10 @@ class Scope(Forms):
             return None
         if not all(map(self._is_extent, operands)):
             return None
-        if not (value := self.extents[x]).multiples:
-            return self.literal(str(value.offset))
+        if (number := static(value := self.extents[x])) is not None:
+            return self.literal(str(number))
         near = [*operands, *(y for term in operands for y in term.meant.operands)]
-        return next((self.same(term) for term in near if term.value == value), None)
+        return next((self.same(term) for term in near if term.value is value), None)
 
     def _inside(self, loop: Variable, header: Term, starts: Mapping[Variable, Variable]) -> Scope:
         """The scope of a loop's body, in which its constants, and `starts`, are what they are outside."""
@@ -224,10 +227,10 @@ class Scope(Forms):
         return header
 
 
-def _write_known_extents(terms: Sequence[Term]) -> None:
+def _write_known_extents(terms: Sequence[Term], extents: Extents) -> None:
     """Numbers in place of extents and arithmetic on them. This comes last, as slices are recognised by theirs."""
     for term in terms:
-        number = term.value.number if term.value else None
+        number = None if term.value is None else extents.number(term.value)
         is_computed = term.weight == Weight.ARITHMETIC or term.operation == "size"
         if number is not None and number >= 0 and is_computed and term.name is None:
             term.operation, term.parts, term.binding, term.weight = "literal", [str(number)], ATOM, Weight.NOTHING
@@ -249,5 +252,5 @@ def translated(
     if outputs:
         ends.append(scope.statement("return", *separated(results)))
     if shapes:
-        _write_known_extents(scope.made)
+        _write_known_extents(scope.made, scope.extents)
     return scope.made, [*(scope[x] for x in inputs if x.op is None), *ends]

@@ -8,7 +8,8 @@ from symdl.errors import filter_traceback
 from symdl.graph import Variable
 from symdl.graph.primitives import LogSoftmax, Softmax
 from symdl.tensor import elementwise
-from symdl.tensor.conversion import Axes, as_tensor_variable, constant_value, normalize_axes
+from symdl.tensor.constants import Axes, constant_value, normalize_axes
+from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.elementwise import clip, expm1, rectify, switch
 from symdl.tensor.layout import extent, flatten, positions, reshape, shape_padleft, shape_padright
 from symdl.tensor.products import contract, dot

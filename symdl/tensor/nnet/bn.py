@@ -7,7 +7,8 @@ from typing import Any
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor import reductions
-from symdl.tensor.conversion import as_tensor_variable, constant_value, normalize_axes
+from symdl.tensor.constants import constant_value, normalize_axes
+from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.elementwise import inv, maximum, sqrt, switch
 from symdl.tensor.layout import addbroadcast, dimshuffle, extent, patternbroadcast, product, squeeze
 from symdl.tensor.scalar_op import cast

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from symdl.errors import filter_traceback
-from symdl.tensor.conversion import constant_value
+from symdl.tensor.constants import constant_value
 from symdl.tensor.nnet.convolution import border_widths, borders
 
 

@@ -17,7 +17,8 @@ from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Correlate, Reshape
 from symdl.tensor import correlation
-from symdl.tensor.conversion import as_tensor_variable, constant_value
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import zeros
 from symdl.tensor.elementwise import and_, eq, maximum
 from symdl.tensor.layout import as_shape, dimshuffle, extent_div, extents, index_constant

@@ -7,7 +7,8 @@ from typing import Any
 
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
-from symdl.tensor.conversion import as_tensor_variable, constant_value
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import arange
 from symdl.tensor.elementwise import clip, minimum
 from symdl.tensor.indexing import take

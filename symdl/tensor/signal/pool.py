@@ -14,7 +14,8 @@ from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Iota, Reshape
 from symdl.tensor import reductions
-from symdl.tensor.conversion import as_tensor_variable, constant_value, is_float
+from symdl.tensor.constants import constant_value
+from symdl.tensor.conversion import as_tensor_variable, is_float
 from symdl.tensor.correlation import cropped, padded, window_numbers, windows
 from symdl.tensor.elementwise import eq, maximum, minimum, switch
 from symdl.tensor.layout import extent_div, extents, product, shape_padright
