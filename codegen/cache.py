@@ -9,7 +9,7 @@ import hashlib
 import os
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import accumulate
@@ -123,20 +123,23 @@ class Cache:
         with self._opened() as folder:
             _remove(_files(folder))
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str, binaries: dict[str, bytes] | None = None) -> Entry | None:
+        """Entries may share a binary. Those that have been read and checked already are in `binaries`."""
+        binaries = {} if binaries is None else binaries
         try:
             with self._opened() as folder:
                 data = (folder / f"{key}.notes").read_bytes()
                 if data[:_DIGEST_LENGTH] != digest(data[_DIGEST_LENGTH:]).encode():
                     return None
                 name, notes = pickle.loads(data[_DIGEST_LENGTH:])
-                binary = (folder / name).read_bytes()
+                if name not in binaries and _file_name(binary := (folder / name).read_bytes()) == name:
+                    binaries[name] = binary
                 with suppress(OSError):  # a read-only cache still serves
                     os.utime(folder / name)
                     os.utime(folder / f"{key}.notes")
         except OSError:
             return None
-        return Entry(binary, notes) if _file_name(binary) == name else None
+        return Entry(binaries[name], notes) if name in binaries else None
 
     def _make_room(self, folder: Path, nbytes: int) -> None:
         """A look at every file is slow, so it leaves room for a while."""
@@ -148,20 +151,25 @@ class Cache:
         _room[self.folder] -= nbytes
 
     def put(self, key: str, binary: bytes, notes: Any = None) -> Entry:
-        """Stores an entry, if the folder can take it."""
-        data = pickle.dumps((_file_name(binary), notes))
-        data = digest(data).encode() + data
+        self.put_all(binary, {key: notes})
+        return Entry(binary, notes)
+
+    def put_all(self, binary: bytes, notes_by_key: Mapping[str, Any]) -> None:
+        """Stores entries that share a binary, if the folder can take them."""
+        name = _file_name(binary)
+        pickles = {key: pickle.dumps((name, notes)) for key, notes in notes_by_key.items()}
+        nbytes = len(binary) + sum(_DIGEST_LENGTH + len(data) for data in pickles.values())
         with suppress(OSError):
             self.prepare()
             with self._opened() as folder:
-                if len(binary) + len(data) <= self.most_bytes:
-                    self._make_room(folder, len(binary) + len(data))
-                    if _holds(path := folder / _file_name(binary), binary):  # another process may have it mapped
+                if nbytes <= self.most_bytes:
+                    self._make_room(folder, nbytes)
+                    if _holds(path := folder / name, binary):  # another process may have it mapped
                         os.utime(path)
                     else:
                         write_whole(path, binary, is_precious=False)
-                    write_whole(folder / f"{key}.notes", data, is_precious=False)
-        return Entry(binary, notes)
+                    for key, data in pickles.items():
+                        write_whole(folder / f"{key}.notes", digest(data).encode() + data, is_precious=False)
 
     def load(self, binary: bytes, loader: Callable[[Path], Loaded]) -> Loaded:
         """Gives a dynamic loader a copy that lasts until it has opened it, or failing that a file in the cache.
@@ -175,3 +183,17 @@ class Cache:
             if _holds(path := folder / _file_name(binary), binary):
                 return loader(path)
             return _load_a_copy(binary, loader, folder)
+
+
+class KernelCache:
+    """The entries of single kernels, while one routine is made. `salt` is what else they depend on."""
+
+    def __init__(self, cache: Cache, salt: str) -> None:
+        self._cache, self._salt = cache, salt
+        self._binaries: dict[str, bytes] = {}
+
+    def get(self, key: str) -> Entry | None:
+        return self._cache.get(digest(self._salt, key), self._binaries)
+
+    def put(self, binary: bytes, notes_by_key: Mapping[str, Any]) -> None:
+        self._cache.put_all(binary, {digest(self._salt, key): notes for key, notes in notes_by_key.items()})

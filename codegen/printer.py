@@ -10,7 +10,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,22 +59,22 @@ class Scope:
 
 
 class KernelTable:
-    """Names the kernels of a file. Twins get one name, and so are compiled once."""
+    """Names the kernels of a file. Twins have one key, and so one name and one text."""
 
     def __init__(self) -> None:
+        self.names: dict[Any, str] = {}  # by key
         self.texts: dict[str, str] = {}  # by name
         self.launched: dict[Kernel, tuple[str, str]] = {}
-        self._names: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
 
-    def add(self, kernel: Kernel, text: str) -> str:
+    def add(self, kernel: Kernel, key: Hashable, text: str) -> str:
         """`text` has NAME where the name goes."""
-        if text not in self._names:
+        if key not in self.names:
             prefix = "tally" if kernel.role == "tally" else "kernel"  # so that a profile renumbers nothing
-            self._names[text] = name = f"{prefix}{self._counts[prefix]}"
+            self.names[key] = name = f"{prefix}{self._counts[prefix]}"
             self._counts[prefix] += 1
             self.texts[name] = text.replace("NAME", name, 1)
-        name = self._names[text]
+        name = self.names[key]
         self.launched[kernel] = name, self.texts[name]
         return name
 

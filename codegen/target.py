@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from symdl.codegen.cache import KernelCache
 from symdl.codegen.ir.program import Dataflow, Program, Rendered
 
 
@@ -32,5 +33,5 @@ class Target(Protocol):
     def tf32(self) -> bool:
         """Whether a float32 product may round its operands to TensorFloat-32."""
 
-    def back_end(self, arguments: int) -> BackEnd:
+    def back_end(self, arguments: int, cache: KernelCache | None) -> BackEnd:
         """For a routine whose first operands are so many arguments. Only this imports the tilers and printers."""

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
+from symdl.codegen.cache import digest
+from symdl.codegen.cpu.kernels import printed
 from symdl.codegen.cpu.launches import Launch, launching
 from symdl.codegen.cpu.target import Cpu
-from symdl.codegen.cpu.toolchain import HOST_HEADER, in_shares
+from symdl.codegen.cpu.toolchain import HOST_HEADER
 from symdl.codegen.cpu.vector_printer import VectorPrinter
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.program import (
-    CHUNK,
     NO_MEMORY,
     RAISED,
-    THREAD,
     Allocate,
+    Code,
     ControlFlow,
     IfStep,
     Invoke,
     Kernel,
     Let,
     LoopStep,
+    Printed,
     Program,
     Rendered,
     Require,
@@ -30,6 +32,7 @@ from symdl.codegen.ir.program import (
     Yield,
 )
 from symdl.codegen.ir.stages import Buffer
+from symdl.codegen.ir.structure import Structure
 from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 
 _TRIPS_BETWEEN_POLLS = 32
@@ -51,9 +54,10 @@ def _may_be_slow(iteration: Program) -> bool:
 
 
 class _RoutinePrinter(VectorPrinter):
-    def __init__(self, program: Program, cpu: Cpu, helpers: dict[str, str], kernels: KernelTable) -> None:
-        super().__init__(helpers, cpu)
+    def __init__(self, program: Program, cpu: Cpu, kernels: KernelTable) -> None:
+        super().__init__({}, cpu, {})
         self.program, self.kernels = program, kernels
+        self.codes: dict[str, Code] = {}  # of the kernels, by their keys
         self.in_arenas: dict[Buffer, tuple[str, int]] = {}
         self.is_long, self.arenas, self.sites = is_long(program), 0, 0
         for position, extent in enumerate(program.extents):
@@ -89,20 +93,17 @@ class _RoutinePrinter(VectorPrinter):
                 self.in_arenas[buffer] = f"(i64){arena}", offset.param
 
     def _launch(self, kernel: Kernel) -> Launch:
-        printer = VectorPrinter(self.helpers, self.cpu)
-        printer.bind(CHUNK, Value(("chunk",), E.INDEX), 0)
-        printer.bind(THREAD, Value(("0",), E.INDEX), 0)
-        printer.body(kernel.body)
-        unpack, words = [], []
-        for position, (parameter, name) in enumerate(printer.parameters.items()):
-            kind = ctype(parameter.dtype)
-            if isinstance(parameter, Expr):
-                unpack.append(f"{kind} {name} = args[{position}];")
-                words.append((f"(i64){self.value(parameter)}", 0))
-            else:
-                unpack.append(f"{kind} *{name} = ({kind} *)args[{position}];")
-                words.append(self.in_arenas.get(parameter) or (f"(i64){self.name_of(parameter)}", 0))
-        name = self.kernels.add(kernel, printer.function("void NAME(const i64 *args, i64 chunk)", unpack))
+        call = kernel.body[0]
+        if not isinstance(call, Printed):  # an instrument has added it
+            call = printed(kernel, Code(digest(repr(Structure(kernel.body).key))), self.cpu, self.definitions)
+        self.codes[call.code.key] = call.code
+        words = [
+            (f"(i64){self.value(x)}", 0)
+            if isinstance(x, Expr)
+            else self.in_arenas.get(x) or (f"(i64){self.name_of(x)}", 0)
+            for x in call.arguments
+        ]
+        name = self.kernels.add(kernel, call.symbol, call.code.functions[call.symbol])
         return Launch(name, words, None if kernel.chunks is E.ONE else str(self.value(kernel.chunks)))
 
     def invoke(self, step: Invoke) -> None:
@@ -182,27 +183,33 @@ class _RoutinePrinter(VectorPrinter):
                 in_python or any(isinstance(s, Allocate | Invoke | ControlFlow) for s in steps)
             )
 
-    def routine(self, name: str) -> str:
+    def routine(self, name: str) -> list[Code]:
+        """The code of its kernels, and then its own."""
         self.steps(self.program)
         assert not self.parameters, "the routine uses a value that nothing defines"
         self.line("return 0;")
-        return self.function(f"{name}(Host *host, char *const *operands, const i64 *extents)")
+        text = self.function(f"{name}(Host *host, char *const *operands, const i64 *extents)")
+        return [*self.codes.values(), Code(name, {name: text}, self.helpers)]
 
 
-def _preamble(helpers: dict[str, str], kernels: KernelTable, linkage: str) -> list[str]:
-    declared = [f"__attribute__((noinline)) {linkage} Kernel {name};" for name in kernels.texts]
-    return [TYPEDEFS, HOST_HEADER.read_text().strip(), "\n".join([*helpers.values(), *declared])]
+def c_file(codes: Sequence[Code], names: Mapping[str, str], linkage: str) -> str:
+    """Declares all the kernels that have `names`, and defines the functions of `codes`."""
+    helpers = {name: text for code in codes for name, text in code.helpers.items()}
+    declared = [f"__attribute__((noinline)) {linkage} Kernel {name};" for name in names.values()]
+    functions = {symbol: text for code in codes for symbol, text in code.functions.items()}
+    named = [text.replace("NAME", names.get(symbol, symbol), 1) for symbol, text in functions.items()]
+    return "\n\n".join([TYPEDEFS, HOST_HEADER.read_text().strip(), "\n".join([*helpers.values(), *declared]), *named])
 
 
 def render(program: Program, cpu: Cpu) -> Rendered:
-    run = _RoutinePrinter(program, cpu, helpers := dict[str, str](), kernels := KernelTable()).routine("int run")
-    preamble = _preamble(helpers, kernels, '__attribute__((visibility("hidden")))')
-    source = "\n\n".join([*preamble, *in_shares([*kernels.texts.values(), run])]) + "\n"
-    return Rendered(source, kernels.launched, is_long=is_long(program))
+    codes = _RoutinePrinter(program, cpu, kernels := KernelTable()).routine("int run")
+    source = c_file(codes, kernels.names, '__attribute__((visibility("hidden")))') + "\n"
+    return Rendered(source, kernels.launched, is_long=is_long(program), codes=codes, names=kernels.names)
 
 
 def render_together(programs: Sequence[Program], cpu: Cpu) -> str:
     """As `run0`, `run1` and so on, which share their kernels. Nothing is visible outside the file."""
-    helpers, kernels = dict[str, str](), KernelTable()
-    runs = [_RoutinePrinter(own, cpu, helpers, kernels).routine(f"static int run{n}") for n, own in enumerate(programs)]
-    return "\n\n".join([*_preamble(helpers, kernels, "static"), *kernels.texts.values(), *runs])
+    kernels, codes = KernelTable(), list[Code]()
+    for n, program in enumerate(programs):
+        codes += _RoutinePrinter(program, cpu, kernels).routine(f"static int run{n}")
+    return c_file(codes, kernels.names, "static")

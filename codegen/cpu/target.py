@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 
+from symdl.codegen.cache import KernelCache
 from symdl.codegen.cpu.quota import cpu_quota
 from symdl.codegen.target import BackEnd
 
@@ -91,11 +92,11 @@ class Cpu:
         """Lanes of one vector. Narrow integers get no more than float32, so that they convert to it."""
         return self.isa.vector_bytes // max(itemsize, 4)
 
-    def back_end(self, arguments: int) -> BackEnd:
+    def back_end(self, arguments: int, cache: KernelCache | None) -> BackEnd:
         from symdl.codegen.cpu.routine import render
         from symdl.codegen.cpu.schedule import schedule
 
-        return BackEnd(partial(schedule, cpu=self), partial(render, cpu=self))
+        return BackEnd(partial(schedule, cpu=self, cache=cache), partial(render, cpu=self))
 
 
 def processor_features() -> dict[str, bool]:

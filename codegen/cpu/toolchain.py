@@ -8,11 +8,11 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
@@ -31,15 +31,8 @@ ROUTINE_FLAGS = (
 _ZIG_FLAGS = ("-mcpu=baseline", "-rtlib=none", "-g0", "-fomit-frame-pointer")
 _ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 
-_SHARE, _SHARE_LENGTH = "#if JOB == JOBS *", 30_000
-
-
-def in_shares(functions: Sequence[str]) -> Sequence[str]:
-    """Marks how far into a long file each function is, so that any number of jobs can take equal shares."""
-    *starts, length = accumulate(map(len, functions), initial=0)
-    if length < _SHARE_LENGTH:
-        return functions
-    return [f"{_SHARE} {100 * start // length} / 100\n{text}\n#endif" for start, text in zip(starts, functions)]
+# The linker keeps only those kernels of an object file that the routine calls.
+_DROP_UNUSED = "-Wl,-dead_strip" if sys.platform == "darwin" else "-Wl,--gc-sections"
 
 
 class CompilerError(RuntimeError):
@@ -92,12 +85,12 @@ class Compiler:
         except OSError as error:
             raise CompilerError(f"{self.command[0]} cannot be run: {error.strerror}") from None
 
-    def _run(self, folder: str, *arguments: str, jobs: Sequence[Sequence[str]] = ((),)) -> None:
-        """Each job adds its own arguments. A pool of threads could not start once the main thread has ended."""
+    def _run(self, folder: str, *jobs: Sequence[str]) -> None:
+        """All at once. A pool of threads could not start once the main thread has ended."""
         with ExitStack() as running:
             processes = []
-            for own in jobs:
-                processes.append(running.enter_context(self._start(folder, [*arguments, *own])))
+            for arguments in jobs:
+                processes.append(running.enter_context(self._start(folder, arguments)))
                 running.callback(processes[-1].kill)  # if Ctrl-C, or another job's failure, ends the wait
             for process in processes:
                 lines = process.communicate()[1].splitlines()
@@ -105,15 +98,23 @@ class Compiler:
                     errors = [line for line in lines if "error" in line] or lines
                     raise CompilerError("\n".join([f"{self.command[0]} failed with status {status}", *errors[:4]]))
 
-    def build(self, source: str, flags: Sequence[str], jobs: int = 1) -> bytes:
-        """A shared object. A source that is `in_shares` is compiled by several jobs at once."""
-        jobs = min(jobs, source.count(_SHARE), 1 + len(source) // _SHARE_LENGTH)
+    def compile(self, sources: Sequence[tuple[str, Sequence[str]]]) -> list[bytes]:
+        """An object file for each source, which comes with its flags."""
         with tempfile.TemporaryDirectory(prefix="symdl-") as folder:
-            Path(folder, "code.c").write_text(source)
-            inputs = ["code.c"]
-            if jobs > 1:
-                inputs = [f"{job}.o" for job in range(jobs)]
-                shares = [[f"-DJOB={job}", "-o", name] for job, name in enumerate(inputs)]
-                self._run(folder, *flags, f"-DJOBS={jobs}", "-c", "code.c", jobs=shares)
-            self._run(folder, "-shared", *flags, *inputs, "-o", "code.so", "-lm")
+            jobs = []
+            for n, (source, flags) in enumerate(sources):
+                Path(folder, f"{n}.c").write_text(source)
+                jobs.append([*flags, "-ffunction-sections", "-c", f"{n}.c", "-o", f"{n}.o"])
+            self._run(folder, *jobs)
+            return [Path(folder, f"{n}.o").read_bytes() for n in range(len(jobs))]
+
+    def build(self, source: str | None, flags: Sequence[str], objects: Sequence[bytes] = ()) -> bytes:
+        """A shared object, from a source or from object files or from both."""
+        inputs = {"code.c": source.encode()} if source else {}
+        inputs |= {f"{n}.o": binary for n, binary in enumerate(objects)}
+        with tempfile.TemporaryDirectory(prefix="symdl-") as folder:
+            for name, data in inputs.items():
+                Path(folder, name).write_bytes(data)
+            linking = [_DROP_UNUSED] if objects else []
+            self._run(folder, ["-shared", *flags, *linking, *inputs, "-o", "code.so", "-lm"])
             return Path(folder, "code.so").read_bytes()

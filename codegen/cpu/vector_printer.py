@@ -19,6 +19,8 @@ from symdl.codegen.ir.program import Call, For
 from symdl.codegen.ir.stages import Buffer, loads, offset_of
 from symdl.codegen.printer import INFIX, PREFIX, Printer, Value, ctype
 
+Definitions = dict[str, dict[str, str]]  # for each helper, the texts of those that it needs and then its own
+
 
 def _signed(dtype: str) -> str:
     return as_wide_as(dtype, "i")
@@ -42,9 +44,9 @@ def runs_lane_by_lane(expr: Expr, cpu: Cpu) -> bool:
 
 
 class VectorPrinter(Printer):
-    def __init__(self, helpers: dict[str, str], cpu: Cpu, lanes: int = 1) -> None:
+    def __init__(self, helpers: dict[str, str], cpu: Cpu, definitions: Definitions, lanes: int = 1) -> None:
         super().__init__(helpers)
-        self.cpu, self.lanes = cpu, lanes
+        self.cpu, self.definitions, self.lanes = cpu, definitions, lanes
         self.var: Expr | None = None  # the index that differs from lane to lane
         self.first = E.ZERO  # its value in the first lane
         self.active: str | None = None  # how many lanes are in use, if not always all
@@ -52,7 +54,17 @@ class VectorPrinter(Printer):
         self.inner_locals: set[Buffer] = set()
 
     def for_helper(self, width: int) -> Printer:
-        return VectorPrinter(self.helpers, self.cpu, width)
+        return VectorPrinter(self.helpers, self.cpu, self.definitions, width)
+
+    def helper(self, name: str, define: Callable[[], str]) -> str:
+        """Each kernel collects its own helpers, since it may be compiled apart. A helper is printed once for all."""
+        if name not in self.helpers:
+            if name not in self.definitions:
+                own, self.helpers = self.helpers, {}
+                super().helper(name, define)
+                self.definitions[name], self.helpers = self.helpers, own
+            self.helpers.update(self.definitions[name])
+        return name
 
     def definition(self, name: str, dtype: str) -> Callable[..., Expr] | None:
         if self.cpu.has_fma and (name in INLINE or name == "fma"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from symdl.codegen.cuda.host import PythonFunction, runs_on_host
@@ -32,6 +32,7 @@ from symdl.codegen.ir.program import (
     written,
 )
 from symdl.codegen.ir.stages import Buffer, offset_of
+from symdl.codegen.ir.structure import Structure
 from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 from symdl.cuda_kernels import BLOCK, skeleton
 
@@ -43,6 +44,7 @@ class _RoutinePrinter:
         self.program, self.arguments, self.steady = program, arguments, steady_symbols(program, set())
         self.helpers: dict[str, str] = {}
         self.kernels = KernelTable()
+        self.printers: dict[Hashable, tuple[CudaPrinter, list[Buffer | Expr]]] = {}
         # Kernels that are being timed must not overlap.
         self.is_timed = any(isinstance(step, Kernel) and step.role == "tally" for step in program.steps)
         self.stretches: list[str] = []
@@ -97,24 +99,32 @@ class _RoutinePrinter:
             return parameter in self.steady
         return parameter.role == "temporary" or (parameter.role == "operand" and parameter.position >= self.arguments)
 
+    def _printed(self, kernel: Kernel) -> tuple[Hashable, CudaPrinter, dict[Buffer | Expr, Buffer | Expr]]:
+        """Its key, the printer of its first twin, and what it has in the place of each variable of that twin."""
+        blocks = E.static(kernel.chunks) or MOST_BLOCKS
+        structure = Structure((kernel.body, blocks, kernel.needs_all_registers), self._is_steady)
+        if structure.key not in self.printers:
+            printer = CudaPrinter(self.helpers)
+            for symbol, text, count in ((CHUNK, "blockIdx", blocks), (THREAD, "threadIdx", BLOCK)):
+                printer.bind(symbol, Value((f"(i32){text}.x" if count > 1 else "0",), E.INDEX), 0)
+                printer.spans[symbol] = 0, count - 1
+            printer.body(kernel.body)
+            self.printers[structure.key] = printer, structure.variables
+        printer, variables = self.printers[structure.key]
+        return structure.key, printer, dict(zip(variables, structure.variables))
+
     def _kernel(self, kernel: Kernel, block: Expr, words: dict[Expr, int]) -> tuple[str, list[Expr]]:
         """Its name and arguments. What it reads from the `block` is added to `words`."""
-        printer = CudaPrinter(self.helpers)
-        for symbol, text, count in (
-            (CHUNK, "blockIdx", E.static(kernel.chunks) or MOST_BLOCKS),
-            (THREAD, "threadIdx", BLOCK),
-        ):
-            printer.bind(symbol, Value((f"(i32){text}.x" if count > 1 else "0",), E.INDEX), 0)
-            printer.spans[symbol] = 0, count - 1
-        printer.body(kernel.body)
+        key, printer, own = self._printed(kernel)
         # A kernel with too many parameters is given the block, and finds there all but the counters of replayed loops.
         is_crowded = len(printer.parameters) > _MOST_PARAMETERS
         formals, unpack = {"const i64 *block_": block} if is_crowded else {}, []
-        for parameter, name in printer.parameters.items():
+        for formal, name in printer.parameters.items():
+            parameter = own[formal]
             word = parameter if isinstance(parameter, Expr) else self._pointer(parameter)
             kind = ctype(parameter.dtype) + " "
             if isinstance(parameter, Buffer):
-                kind = f"{kind}*" if parameter in printer.written else f"const {kind}*__restrict__ "
+                kind = f"{kind}*" if formal in printer.written else f"const {kind}*__restrict__ "
             if is_crowded and word.symbols <= self.variables.keys():
                 source = f"block_[{words.setdefault(word, len(words)) + 1}]"
             elif not self._is_steady(parameter):
@@ -132,7 +142,7 @@ class _RoutinePrinter:
         # Asking for two blocks a multiprocessor allows 128 registers. Left to itself, ptxas spills to fit more.
         bounds = f"__launch_bounds__(BLOCK, {1 if kernel.needs_all_registers or kernel.chunks is E.ONE else 2})"
         text = printer.function(f'extern "C" __global__ void {bounds} NAME({", ".join(formals)})', unpack)
-        return self.kernels.add(kernel, text), list(formals.values())
+        return self.kernels.add(kernel, kernel if is_crowded else key, text), list(formals.values())
 
     def _launches(self, steps: Sequence[Step], body: PythonFunction, block: Expr, words: dict[Expr, int]) -> None:
         for item in steps:

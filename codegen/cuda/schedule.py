@@ -13,7 +13,7 @@ from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.cuda.tiles import MOST_MERGEABLE_BYTES
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
-from symdl.codegen.ir.nests import Nest, flattened, map_stages, nested
+from symdl.codegen.ir.nests import Nest, map_stages, nested
 from symdl.codegen.ir.program import (
     THREAD,
     Call,
@@ -38,9 +38,11 @@ from symdl.codegen.ir.program import (
     written,
 )
 from symdl.codegen.ir.stages import Buffer, Stage, offset_of
+from symdl.codegen.ir.structure import Structure, Template, Tilings
 from symdl.codegen.passes.fusion import Group, fuse
 from symdl.codegen.passes.inplace import reuse_storage
 from symdl.codegen.passes.memory import plan_memory
+from symdl.codegen.passes.tiling import Body
 from symdl.cuda_kernels import BLOCK
 
 _MOST_MERGED = 12
@@ -100,11 +102,16 @@ def _keeps_threads_busy(stage: Stage, own: tuple[Expr, ...], group: Group) -> bo
     return all(i.op in ("symbol", "const") for load in stage.loads if load.param in blocks for i in load.args)
 
 
-def _tile(nest: Nest, gpu: Gpu, steady: set[Expr], in_one_block: bool) -> list[Kernel]:
-    body = flattened(nest.body)
-    if nest.stages[0].kind == "product":
-        return tile_product(body, gpu, steady, in_one_block)
-    return tile_pattern(body) or tile_loops(body, in_one_block=in_one_block)
+def _tile(nest: Nest, gpu: Gpu, tilings: Tilings, steady: set[Expr], in_one_block: bool) -> list[Kernel]:
+    def template(body: Body, structure: Structure) -> Template:
+        if nest.stages[0].kind == "product":
+            return Template.of(tile_product(body, gpu, steady, in_one_block), structure)
+        return Template.of(tile_pattern(body) or tile_loops(body, in_one_block=in_one_block), structure)
+
+    def traits(x: Buffer | Expr) -> bool:
+        return x.role == "operand" if isinstance(x, Buffer) else x in steady
+
+    return tilings.kernels(nest, in_one_block, traits, template)
 
 
 def _read_back(symbol: Expr, value: Expr, arguments: int) -> Iterator[Step]:
@@ -117,14 +124,20 @@ def _read_back(symbol: Expr, value: Expr, arguments: int) -> Iterator[Step]:
 
 
 def _steps(
-    program: Program, flags: dict[Require, list[int]], gpu: Gpu, arguments: int, outside: set[Expr], in_one_block: bool
+    program: Program,
+    flags: dict[Require, list[int]],
+    gpu: Gpu,
+    tilings: Tilings,
+    arguments: int,
+    outside: set[Expr],
+    in_one_block: bool,
 ) -> Iterator[Step]:
     """The host looks at a failure flag only when it next has to wait anyway. Until then, kernels test it."""
     steady = steady_symbols(program, outside)
     unread: Require | None = None
     for step in [*program.steps, None]:
         if isinstance(step, Nest):
-            for kernel in _tile(step, gpu, steady, in_one_block or _is_tiny(step.stages, _TINY_NEST)):
+            for kernel in _tile(step, gpu, tilings, steady, in_one_block or _is_tiny(step.stages, _TINY_NEST)):
                 if unread and any(buffer.role == "operand" for buffer in written(kernel.body)):
                     kernel = replace(kernel, body=[If(unread.condition, kernel.body)])
                 yield replace(kernel, nests=(step,))
@@ -139,9 +152,9 @@ def _steps(
             yield from _read_back(holds := E.symbol("holds", "bool"), step.condition, arguments)
             yield Require(holds, step.status)
         elif isinstance(step, LoopStep):
-            yield _loop(step, gpu, arguments, steady)
+            yield _loop(step, gpu, tilings, arguments, steady)
         elif isinstance(step, IfStep):
-            yield step.with_bodies(lambda side: schedule(side, gpu, arguments, steady))
+            yield step.with_bodies(lambda side: schedule(side, gpu, tilings, arguments, steady))
         elif isinstance(step, Invoke | Yield):
             yield step
 
@@ -198,12 +211,12 @@ def _repeated(iteration: Kernel, var: Expr, start: Expr, stop: Expr) -> Kernel:
     return replace(iteration, body=body, nests=tuple(map(in_loop, iteration.nests)))
 
 
-def _loop(loop: LoopStep, gpu: Gpu, arguments: int, steady: set[Expr]) -> Step:
+def _loop(loop: LoopStep, gpu: Gpu, tilings: Tilings, arguments: int, steady: set[Expr]) -> Step:
     """A loop of tiny kernels runs inside one, where an iteration costs a barrier and not a launch."""
     segments = loop.body.segments
     is_plain = len(segments) == 1 and not (segments[0].head or segments[0].checks) and loop.stop is None
     if is_plain and _is_tiny(segments[0].stages, _TINY_TRIP):
-        program = _ordered(loop.body, gpu, arguments, steady, in_one_block=True)
+        program = _ordered(loop.body, gpu, tilings, arguments, steady, in_one_block=True)
         kernels = [step for step in program.steps if isinstance(step, Kernel) and _is_mergeable(step)]
         if 0 < len(kernels) == len(program.steps) and _can_join(kernels):
             iteration, launch = _joined(kernels), E.symbol("launch")
@@ -214,16 +227,18 @@ def _loop(loop: LoopStep, gpu: Gpu, arguments: int, steady: set[Expr]) -> Step:
             )
             program = plan_memory(replace(program, steps=[some]))
             return replace(loop, var=launch, count=E.ceil_div(loop.count, _MOST_TRIPS), body=program)
-    return replace(loop, body=schedule(loop.body, gpu, arguments, steady))
+    return replace(loop, body=schedule(loop.body, gpu, tilings, arguments, steady))
 
 
-def _ordered(flow: Dataflow, gpu: Gpu, arguments: int, steady: Iterable[Expr], in_one_block: bool = False) -> Program:
+def _ordered(
+    flow: Dataflow, gpu: Gpu, tilings: Tilings, arguments: int, steady: Iterable[Expr], in_one_block: bool = False
+) -> Program:
     segments, flags = zip(*(_with_failure_flag(segment, arguments) for segment in flow.segments))
     program = reuse_storage(fuse(replace(flow, segments=segments), _keeps_threads_busy), flow.updates)
     statuses = {check: own[check] for own in flags for check in own}
-    return replace(program, steps=list(_steps(program, statuses, gpu, arguments, set(steady), in_one_block)))
+    return replace(program, steps=list(_steps(program, statuses, gpu, tilings, arguments, set(steady), in_one_block)))
 
 
-def schedule(flow: Dataflow, gpu: Gpu, arguments: int, steady: Iterable[Expr] = ()) -> Program:
-    program = _ordered(flow, gpu, arguments, steady)
+def schedule(flow: Dataflow, gpu: Gpu, tilings: Tilings, arguments: int, steady: Iterable[Expr] = ()) -> Program:
+    program = _ordered(flow, gpu, tilings, arguments, steady)
     return plan_memory(replace(program, steps=list(_merged(program.steps))), _FEWEST_SHARED_BYTES)

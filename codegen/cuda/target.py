@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import partial
 
+from symdl.codegen.cache import KernelCache
 from symdl.codegen.target import BackEnd
 
 
@@ -30,8 +31,11 @@ class Gpu:
     def device(self) -> str:
         return f"cuda{self.number}"
 
-    def back_end(self, arguments: int) -> BackEnd:
+    def back_end(self, arguments: int, cache: KernelCache | None) -> BackEnd:
         from symdl.codegen.cuda.routine import render
         from symdl.codegen.cuda.schedule import schedule
+        from symdl.codegen.ir.structure import Tilings
 
-        return BackEnd(partial(schedule, gpu=self, arguments=arguments), partial(render, arguments=arguments))
+        return BackEnd(
+            partial(schedule, gpu=self, tilings=Tilings(), arguments=arguments), partial(render, arguments=arguments)
+        )

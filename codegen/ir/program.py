@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -104,7 +104,31 @@ class Call:
     template: Sequence[object] = ()
 
 
-Statement = Store | Declare | Let | For | If | Call
+@dataclass(eq=False)
+class Code:
+    """The C functions of one nest, by their symbols, and the helpers that they call. NAME stands for a function's name.
+
+    The cache keeps it under its `key`, with the pickled kernels that launch it and an object file that holds it.
+    """
+
+    key: str
+    functions: dict[str, str] = field(default_factory=dict)
+    helpers: dict[str, str] = field(default_factory=dict)
+    launches: bytes = b""
+    binary: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Printed:
+    """A kernel's whole body, once that is a function of some `code`."""
+
+    code: Code
+    symbol: str
+    arguments: tuple[Buffer | Expr, ...]
+    written: tuple[Buffer, ...]
+
+
+Statement = Store | Declare | Let | For | If | Call | Printed
 
 
 def flat_statements(body: Sequence[Statement]) -> Iterator[Statement]:
@@ -123,6 +147,8 @@ def written(body: Sequence[Statement]) -> Iterator[Buffer]:
             yield from (target.param for target, _ in statement.assignments)
         elif isinstance(statement, Call):
             yield from (arg.element.param for arg in statement.arguments if isinstance(arg, Address) and arg.is_written)
+        elif isinstance(statement, Printed):
+            yield from statement.written
 
 
 def expressions(body: Sequence[Statement]) -> Iterator[Expr]:
@@ -219,6 +245,8 @@ def buffers_of(step: Step) -> list[Buffer]:
     match step:
         case Let(value=expr) | Require(condition=expr):
             found = [load.param for load in loads([expr])]
+        case Kernel(body=[Printed(arguments=arguments)]):
+            found = [x for x in arguments if isinstance(x, Buffer)]
         case Kernel():
             found = [load.param for load in loads(expressions(step.body))]
         case Nest():
@@ -290,3 +318,5 @@ class Rendered(NamedTuple):
     kernels: dict[Kernel, tuple[str, str]]  # the name and the text of each
     launcher: str = ""  # the Python that launches CUDA kernels
     is_long: bool = True  # whether other Python threads should run during a call
+    codes: Sequence[Code] = ()  # the parts of a C source: its kernels, and last the routine
+    names: Mapping[str, str] = {}  # what the source calls each of their symbols

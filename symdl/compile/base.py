@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symdl import hooks
+from symdl.codegen.cache import KernelCache
 from symdl.codegen.target import Target
 from symdl.compile.targets import is_present
 from symdl.errors import filter_traceback, user_error
@@ -195,13 +196,14 @@ class Function:
         target: Target,
         instrument: Instrument | None = None,
         stopwatch: Stopwatch | None = None,
+        cache: KernelCache | None = None,
     ) -> Generated:
         with IMPORTING:
             from symdl.codegen.building.builder import AlwaysFails
             from symdl.lowering.generate import generate
 
         try:
-            return generate(self.computation, variant, target, instrument, stopwatch)
+            return generate(self.computation, variant, target, instrument, stopwatch, cache)
         except AlwaysFails as doomed:
             check = self.computation.check_with(doomed.status)
             if len(args) < len(self._parameters):

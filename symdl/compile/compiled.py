@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symdl.analysis.checks import label
-from symdl.codegen.cache import Entry, digest, source_digest
-from symdl.codegen.ir.program import FAILED_IN_LOOP
+from symdl.codegen.cache import Entry, KernelCache, digest, source_digest
+from symdl.codegen.ir.program import FAILED_IN_LOOP, Rendered
 from symdl.compile.base import Function
 from symdl.configuration import configured_cache
 from symdl.errors import filter_traceback, user_error
@@ -55,7 +55,7 @@ class CompiledFunction(Function):
         """All that the machine code depends on, besides symdl and the computation."""
         raise NotImplementedError
 
-    def _build(self, source: str) -> bytes:
+    def _build(self, rendered: Rendered, kernels: KernelCache) -> bytes:
         raise NotImplementedError
 
     def _load(
@@ -98,13 +98,15 @@ class CompiledFunction(Function):
 
     def _entry(self, variant: Variant, args: Sequence[Any], stopwatch: Stopwatch) -> tuple[Entry, Generated | None]:
         """Only its source tells what users' code has made of a graph, and an instrument needs the program anyway."""
-        make = partial(self._generate, variant, args, self._target, self._instrument, stopwatch)
+        salt = digest(source_digest(_PACKAGE), repr(self._toolchain()))
+        kernels = KernelCache(self._cache, salt)
+        make = partial(self._generate, variant, args, self._target, self._instrument, stopwatch, kernels)
         generated = make() if self._instrument or self.computation.has_foreign_code else None
         content = generated.routine.source if generated else self.computation.fingerprint
-        key = digest(source_digest(_PACKAGE), repr((self._toolchain(), variant)), content)
+        key = digest(salt, repr(variant), content)
         if (entry := self._cache.get(key)) is None:
             generated = generated or make()
-            entry = self._cache.put(key, self._build(generated.routine.source), generated.routine)
+            entry = self._cache.put(key, self._build(generated.rendered, kernels), generated.routine)
             stopwatch.lap("compile")
         return entry, generated
 

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symdl.codegen.cache import KernelCache
 from symdl.codegen.cuda.device import Device, DeviceArray, open_device
 from symdl.codegen.cuda.nvrtc import architecture_for, compile_module, nvrtc_version
 from symdl.codegen.cuda.session import Array, Session, Upkeep
 from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.ir.dtypes import FLOATS
-from symdl.codegen.ir.program import WRONG_GUESS
+from symdl.codegen.ir.program import WRONG_GUESS, Rendered
 from symdl.compile.compiled import CompiledFunction
 from symdl.errors import filter_traceback
 from symdl.graph.device_arrays import is_device_array, take_device_array
@@ -52,8 +53,8 @@ class GpuFunction(CompiledFunction):
     def _toolchain(self) -> object:
         return self._device.gpu, architecture_for(self._device.gpu.capability), nvrtc_version()
 
-    def _build(self, source: str) -> bytes:
-        return compile_module(source, architecture_for(self._target.capability))[0]
+    def _build(self, rendered: Rendered, kernels: KernelCache) -> bytes:
+        return compile_module(rendered.source, architecture_for(self._target.capability))[0]
 
     def _load(
         self, variant: Variant, binary: bytes, routine: Routine, constants: Sequence[np.ndarray]

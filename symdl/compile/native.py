@@ -14,14 +14,16 @@ from typing import Any
 
 import numpy as np
 
+from symdl.codegen.cache import KernelCache
 from symdl.codegen.cpu.runtime import ANY_PYTHON_FLOAT, DOWNCAST, STRICT, build_runtime, load_runtime
-from symdl.codegen.cpu.target import Cpu, available_threads
-from symdl.codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, CompilerError, with_stand_ins
+from symdl.codegen.cpu.target import Cpu
+from symdl.codegen.cpu.toolchain import Compiler, CompilerError, with_stand_ins
+from symdl.codegen.ir.program import Rendered
 from symdl.compile.compiled import CompiledFunction
 from symdl.configuration import config, configured_cache
 from symdl.errors import filter_traceback
 from symdl.graph.shared_variables import HOLDERS, SNAPSHOTS, Cell, before_writing, in_lock_order
-from symdl.locks import acquire_all
+from symdl.locks import IMPORTING, acquire_all
 from symdl.lowering.routine import Routine
 from symdl.lowering.variants import Strides, Variant
 
@@ -63,9 +65,11 @@ class NativeFunction(CompiledFunction):
     def _toolchain(self) -> object:
         return self._target, self.compiler.identity
 
-    def _build(self, source: str) -> bytes:
-        flags = [*ROUTINE_FLAGS, *self.compiler.tuning, *self._target.isa.flags]
-        return self.compiler.build(source, flags, available_threads())
+    def _build(self, rendered: Rendered, kernels: KernelCache) -> bytes:
+        with IMPORTING:
+            from symdl.codegen.cpu.linking import build
+
+        return build(rendered, self.compiler, self._target, kernels)
 
     def _strides(self, args: Sequence[Any]) -> Strides:
         views = ((n, x) for n, x in enumerate(args) if type(x) is np.ndarray and not x.flags.c_contiguous)

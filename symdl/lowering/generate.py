@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from symdl.codegen.building.builder import AlwaysFails
+from symdl.codegen.cache import KernelCache
 from symdl.codegen.ir.program import Program, Rendered
 from symdl.codegen.passes.loop_motion import move_out_of_loops
 from symdl.codegen.passes.narrowing import narrow
@@ -48,10 +49,11 @@ def generate(
     target: Target,
     instrument: Instrument | None = None,
     stopwatch: Stopwatch | None = None,
+    cache: KernelCache | None = None,
 ) -> Generated:
     lap, arguments = (stopwatch or Stopwatch()).lap, len(computation.inputs)
     with IMPORTING:
-        back_end = target.back_end(arguments)
+        back_end = target.back_end(arguments, cache)
     lap("prepare")
     computation.optimized  # noqa: B018
     lap("rewrite")

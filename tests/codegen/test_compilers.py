@@ -14,7 +14,7 @@ from symdl.codegen.cache import Cache
 from symdl.codegen.cpu import target
 from symdl.codegen.cpu.quota import cpu_quota
 from symdl.codegen.cpu.target import MOST_THREADS, available_threads, supported_instruction_sets
-from symdl.codegen.cpu.toolchain import CompilerError
+from symdl.codegen.cpu.toolchain import Compiler, CompilerError
 from symdl.compile.native import native_function_class
 from symdl.inspecting import doctor
 
@@ -68,9 +68,10 @@ def test_the_packaged_compiler_stands_in_for_a_cc_that_does_not_work(tmp_path, m
 
 def test_conversions_need_no_builtin_that_gcc_8_lacks(configure, monkeypatch):
     configure(device="cpu")
-    x, function_class = T.fvector(), native_function_class(symdl.config.cc)
-    build, old = function_class._build, "#undef __GNUC__\n#undef __clang__\n#define __builtin_convertvector absent\n"
-    monkeypatch.setattr(function_class, "_build", lambda self, source: build(self, old + source))
+    x, build = T.fvector(), Compiler.build
+    native_function_class(symdl.config.cc)
+    old = "#undef __GNUC__\n#undef __clang__\n#define __builtin_convertvector absent\n"
+    monkeypatch.setattr(Compiler, "build", lambda self, source, *rest: build(self, old + source, *rest))
     found = symdl.function([x], [T.cast(x * 3, "int8"), T.cast(x, "float64") / 7, x > 1])(VALUES.astype("float32"))
     assert_allclose(found, [np.trunc(VALUES * 3), VALUES / 7, VALUES > 1], rtol=1e-15)
 
@@ -125,10 +126,9 @@ def test_a_thread_that_outlives_the_main_one_compiles_in_shares():
     lines = """
 import threading
 from symdl.codegen.cpu import toolchain
-toolchain._SHARE_LENGTH = 10
 def build():
     threading.main_thread().join()
-    print(bool(toolchain.Compiler("cc").build("\\n".join(toolchain.in_shares(["int a = 1;", "int b = 2;"])), [], 2)))
+    print(bool(toolchain.Compiler("cc").compile([("int a = 1;", []), ("int b = 2;", [])])))
 threading.Thread(target=build).start()
 """
     assert subprocess.run([sys.executable, "-c", lines], stdout=subprocess.PIPE, text=True).stdout == "True\n"

@@ -7,12 +7,14 @@ import pytest
 
 import symdl
 import symdl.tensor as T
+from symdl.codegen.cpu.kernels import KernelMaker, tile
+from symdl.codegen.cpu.schedule import schedule
 from symdl.codegen.ir import expr as E
+from symdl.codegen.ir.nests import flattened
 from symdl.codegen.ir.program import For, If, Store
 from symdl.codegen.units import Unit, with_each_unit
 from symdl.compile import BadOptimization, BadThunkOutput, DebugMode
 from symdl.inspecting.kernels import kernels_of
-from symdl.lowering import generate
 from symdl.rewrite import add_node_rule, add_rule
 from symdl.tensor import scalar_op
 from symdl.tensor.scalar_op import ScalarOp, same
@@ -76,11 +78,21 @@ def spoiled(statements, offset=0.02):
     return list(map(one, statements))
 
 
+def change_programs(monkeypatch, change):
+    """Kernels stay unprinted until they have been changed, and so out of the cache."""
+
+    def tiled(self, nest, cpu, around):
+        return [replace(kernel, nests=(nest,)) for kernel in tile(flattened(nest.body), cpu, around)]
+
+    monkeypatch.setattr(KernelMaker, "kernels", tiled)
+    monkeypatch.setattr("symdl.codegen.cpu.schedule.schedule", lambda flow, cpu, cache: change(schedule(flow, cpu)))
+
+
 @pytest.mark.parametrize("model", [recurrent, embedding, convolutional])
 def test_a_bad_kernel_is_named_whichever_it_is(model, monkeypatch):
-    schedule, named_first, planted = generate.cpu_schedule.schedule, 0, []
+    named_first, planted = 0, []
 
-    def plant(flow, cpu):
+    def plant(program):
         numbers = iter(range(1000))
 
         def change(item):
@@ -88,11 +100,11 @@ def test_a_bad_kernel_is_named_whichever_it_is(model, monkeypatch):
                 return [item]
             return [replace(k, body=spoiled(k.body)) for k in item.steps] if next(numbers) == victim else item.steps
 
-        return with_each_unit(schedule(flow, cpu), change)
+        return with_each_unit(program, change)
 
     f, arguments = model(device="cpu")
     reports = kernels_of(f, *arguments)
-    monkeypatch.setattr(generate.cpu_schedule, "schedule", plant)
+    change_programs(monkeypatch, plant)
     for victim, report in list(enumerate(reports))[:: 1 + len(reports) // 7]:
         f, arguments = model(mode="DebugMode", device="cpu")
         before = [w.get_value() for w in f.get_shared()]
@@ -158,14 +170,12 @@ def test_ties_and_long_sums_are_no_fault():
 def test_a_tiny_gradient_from_a_loop_is_checked_as_closely(monkeypatch):
     rows, U = T.ftensor3(), symdl.shared(np.eye(6, dtype="float32") / 2)
     states, _ = symdl.scan(lambda row, h: T.tanh(row + h @ U), rows, rows[0])
-    schedule = generate.cpu_schedule.schedule
 
-    def plant(flow, cpu):
-        program = schedule(flow, cpu)
+    def plant(program):
         last = program.steps[-1]
         return replace(program, steps=[*program.steps[:-1], replace(last, body=spoiled(last.body, offset=0))])
 
-    monkeypatch.setattr(generate.cpu_schedule, "schedule", plant)
+    change_programs(monkeypatch, plant)
     with pytest.raises(BadThunkOutput):
         symdl.function([rows], T.grad(1e-9 * states.sum(), U), mode="DebugMode", device="cpu")(np.ones((5, 3, 6), "f"))
 

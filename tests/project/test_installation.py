@@ -69,12 +69,13 @@ def test_without_any_compiler_the_warning_and_the_doctor_name_the_extra(tmp_path
 
 IN_SHARES = """\
 import numpy as np, symdl, symdl.tensor as T
-from symdl.codegen.cpu import toolchain
-toolchain._SHARE_LENGTH = 1000
+from symdl.codegen.cpu import linking
+linking._SHORTEST_SHARE = 1000
 x, value = T.dmatrix(), np.random.default_rng(0).normal(size=(70, 70))
 f = symdl.function([x], T.gammaln(2 + T.tanh(x @ x.T)).sum(0) @ x)
 from scipy.special import gammaln
-print(np.allclose(f(value), gammaln(2 + np.tanh(value @ value.T)).sum(0) @ value), "#if JOB" in f.source())
+print(np.allclose(f(value), gammaln(2 + np.tanh(value @ value.T)).sum(0) @ value), end=" ")
+print(symdl.configuration.configured_cache().usage()[0] > 3)  # the runtime, the routine and its kernels
 """
 
 
