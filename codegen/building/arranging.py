@@ -1,4 +1,9 @@
-"""Reshapes, joins and changed copies of tensors: as index arithmetic where that is cheap, and otherwise as stages."""
+"""Reshapes, joins and changed copies of tensors: as index arithmetic where that is cheap, and otherwise as stages.
+
+x.reshape(m, n)[i, j]          is  x[i * n + j]
+zeros(9)[::2] = v, element i   is  v[i // 2] if i % 2 == 0 else 0
+concatenate([a, b])            is  a buffer, with one piece for a and one for b
+"""
 
 from __future__ import annotations
 
@@ -41,9 +46,10 @@ def reshaped(builder: Builder, x: Tensor, shape: tuple[Expr, ...]) -> Tensor:
         for n in reversed(old[1:]):
             outer = E.apply("quot", place, E.maximum(x.shape[n], 1))
             place, index[n] = outer, place - outer * E.grouped(x.shape[n])
-        for n in old[:1]:
-            index[n] = place
-        merged += old * (len(old) > 1)
+        if old:
+            index[old[0]] = place
+        if len(old) > 1:
+            merged += old
     value = x.at(index)
     if merged:
         divisions = {e for e in E.walk(index) if e.op == "quot"}
@@ -63,7 +69,7 @@ def concatenated(builder: Builder, parts: Sequence[Tensor], joined: int) -> Tens
         for part, start in zip(parts[:-1], starts):
             value = E.select(E.apply("eq", axis(joined), start), part.value, value)
         return Tensor(shape, value)
-    out = builder.temporary(parts[0].value.dtype, shape, parts[0].turned_axis)
+    out = builder.temporary(parts[0].value.dtype, shape, parts[0].minor_axis)
     for part, start in zip(parts, starts):
         index = [i + start if n == joined else i for n, i in enumerate(axes(part.shape))]
         builder.add("map", out[index], part, is_piece=True)
@@ -106,13 +112,11 @@ def put_by_writing(
     builder: Builder, x: Tensor, values: Tensor, index: Sequence[Expr], adds: bool, source: Source
 ) -> Tensor:
     """Any values, put into any tensor by a stage of their own."""
-    if x.value.op != "const":
-        turned = x.turned_axis
-    else:
-        along = values.turned_axis
-        turned = next((n for n, i in enumerate(index) if along is not None and i is axis(along)), None)
-    base = builder.in_memory(x) if turned is None else builder.copy(x, turned)
+    minor = x.minor_axis
+    if x.value.op == "const" and values.minor_axis is not None and axis(values.minor_axis) in index:
+        minor = index.index(axis(values.minor_axis))
+    base = builder.in_memory(x) if minor is None else builder.copy(x, minor)
     if any(load.param is base for load in loads([values.value])):
         values = Tensor(values.shape, whole(builder.copy(values)))  # or the base could not be overwritten
-    out = builder.temporary(base.dtype, x.shape, turned)
+    out = builder.temporary(base.dtype, x.shape, minor)
     return builder.add("write", out[index], replace(values, source=source), combine="add" if adds else None, base=base)

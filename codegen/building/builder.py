@@ -63,19 +63,19 @@ class Tensor:
     @property
     def fastest_axis(self) -> int | None:
         """The one along which it reads neighbouring elements, in the load that spans most axes. Or else the last."""
-        if (turned := self.turned_axis) is not None:
-            return turned
+        if (minor := self.minor_axis) is not None:
+            return minor
         long = [n for n, extent in enumerate(self.shape) if extent is not E.ONE]
         widest = max(loads([self.value]), key=lambda x: sum(axis(n) in x.symbols for n in long), default=None)
         in_order = [n for n in long if widest is not None and E.stride(offset_of(widest), axis(n)) is E.ONE]
         return [None, *long, *in_order][-1]
 
     @property
-    def turned_axis(self) -> int | None:
-        """The one along which it reads a turned buffer in order. What is computed from it is best turned alike."""
-        turned = (offset_of(load) for load in loads([self.value]) if load.param.innermost is not None)
+    def minor_axis(self) -> int | None:
+        """The one along which it reads a buffer that is not row-major in order. Its results had best lie alike."""
+        offsets = (offset_of(load) for load in loads([self.value]) if load.param.innermost is not None)
         return next(
-            (n for x in turned for n in reversed(range(len(self.shape))) if E.stride(x, axis(n)) is E.ONE), None
+            (n for x in offsets for n in reversed(range(len(self.shape))) if E.stride(x, axis(n)) is E.ONE), None
         )
 
     @property
@@ -96,7 +96,7 @@ class Builder:
         self.is_side = False  # of a branch
         self.serving: Hashable = None  # the origin of what is being built
         self.changing: set[Buffer] = set()  # the parent's buffers that the loop writes
-        self._turned: dict[tuple[Expr, tuple[Expr, ...], int], Buffer] = {}
+        self._transposed: dict[tuple[Expr, tuple[Expr, ...], int], Buffer] = {}
         self.extents: list[Expr] = []
         self.segments = [Segment()]
         self.results: dict[Buffer, tuple[Expr, ...]] = {}
@@ -127,7 +127,7 @@ class Builder:
     def known_on_entry(self, expr: Expr) -> bool:
         return expr.symbols.isdisjoint(self._late) and not self._reads_results(expr)
 
-    def _settle(self, step: Let | Require, expr: Expr) -> None:
+    def _emit(self, step: Let | Require, expr: Expr) -> None:
         if self.known_on_entry(expr):
             self.segments[0].head.append(step)
             return
@@ -192,7 +192,7 @@ class Builder:
             named = E.symbol("s", scalar.dtype, E.estimate(scalar) or E.UNKNOWN_EXTENT, scalar.is_size)
             self._names[scalar] = named
             self._named.add(named)
-            self._settle(Let(named, scalar), scalar)
+            self._emit(Let(named, scalar), scalar)
             if not self.known_on_entry(scalar):
                 self._late.add(named)
         return self.canonical(self._names[scalar])
@@ -210,7 +210,7 @@ class Builder:
         if condition in self._required:
             return
         self._required.add(condition)
-        self._settle(Require(condition, status), condition)
+        self._emit(Require(condition, status), condition)
         if condition.op == "eq" and condition.args[0].dtype == E.INDEX:
             self._unify(*map(self.as_extent, condition.args))
 
@@ -227,7 +227,7 @@ class Builder:
         if condition is E.TRUE:
             return
         if self.known_on_entry(condition):
-            self._settle(Require(condition, status, on_data=True), condition)
+            self._emit(Require(condition, status, on_data=True), condition)
         else:
             self.segments[-1].checks.append(Require(condition, status, on_data=True))
 
@@ -268,8 +268,8 @@ class Builder:
         self.add("write", buffer[axis(0)], Tensor((E.ZERO,), E.const(0, base.dtype)), base=base)
         return buffer
 
-    def in_order_along(self, load: Expr, var: Expr, domain: dict[Expr, Expr]) -> Expr:
-        """The same element, if need be of a turned copy of the part read, made outside loops that leave it alone."""
+    def contiguous_along(self, load: Expr, var: Expr, domain: dict[Expr, Expr]) -> Expr:
+        """The same element, if need be in a transposed copy of what is read, made before loops that leave it alone."""
         buffer: Buffer = load.param
         moving = [n for n, i in enumerate(load.args) if var in i.symbols]
         if E.stride(offset_of(load), var) is E.ONE or len(load.args) != len(buffer.shape) or len(moving) != 1:
@@ -284,9 +284,9 @@ class Builder:
             spans.append(span if maker is self or all(n.op == "const" for n in (*span, extent)) else (E.ZERO, extent))
         starts, shape = zip(*spans)
         part = Tensor(shape, buffer[[start + i for start, i in zip(starts, axes(shape))]])
-        if (key := (part.value, shape, moving[0])) not in maker._turned:
-            maker._turned[key] = maker.copy(part, moving[0])
-        return maker._turned[key][[i - start for i, start in zip(load.args, starts)]]
+        if (key := (part.value, shape, moving[0])) not in maker._transposed:
+            maker._transposed[key] = maker.copy(part, moving[0])
+        return maker._transposed[key][[i - start for i, start in zip(load.args, starts)]]
 
     def is_invariant(self, buffer: Buffer) -> bool:
         """Whether this builds the body of a loop, and a buffer is the same in every iteration."""
@@ -295,12 +295,12 @@ class Builder:
     def in_memory(self, tensor: Tensor) -> Buffer:
         return tensor.buffer or self.copy(tensor)
 
-    def computed_once(self, tensor: Tensor) -> Tensor:
+    def materialized(self, tensor: Tensor) -> Tensor:
         """The same tensor, read from memory. An axis along which it does not vary takes no room."""
         if tensor.value.op in ("const", "symbol") or len(loads([tensor.value])) == tensor.value.cost == 1:
             return tensor
         varying = tuple(n if axis(k) in tensor.value.symbols else E.ONE for k, n in enumerate(tensor.shape))
-        return replace(tensor, value=whole(self.copy(replace(tensor, shape=varying), tensor.turned_axis)))
+        return replace(tensor, value=whole(self.copy(replace(tensor, shape=varying), tensor.minor_axis)))
 
     def _claim(self, tensor: Tensor) -> Buffer:
         buffer = tensor.buffer

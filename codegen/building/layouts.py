@@ -1,7 +1,11 @@
-"""Chooses how a product's operands and result lie in memory, for a target that works on vectors.
+"""Layout assignment: how a product's operands and result lie in memory, for a target that works on vectors.
 
-A convolution turns its images so that the batch, or else the channel, is innermost. Every stride,
-window and padding then moves whole vectors. What follows from a turned buffer is turned alike.
+    y[n, o, h, w] = sum(x[n, c, h + u, w + v] * f[o, c, u, v])
+    becomes
+    xt[c, h, w, n] = x[n, c, h, w];  yt[o, h, w, n] = sum(xt[c, h + u, w + v, n] * f[o, c, u, v])
+
+A convolution's images become batch-minor like this, or else channels-last, so that every stride, window and padding
+moves whole vectors. What is computed from such a buffer takes its layout.
 """
 
 from __future__ import annotations
@@ -23,7 +27,7 @@ def _use_of_lanes(extent: Expr, lanes: int) -> float:
 
 
 def _best_for_convolution(shape: Sequence[Expr], rank: int, images: Expr, filters: Expr, lanes: int) -> int | None:
-    """An axis of the result. Rows, which need no turning, make pooling slow, so they must fill their vectors better."""
+    """The result's minor axis. Row-major needs no copy but makes pooling slow, so it must fill its vectors better."""
     scores: dict[int | None, float] = {None: 0.0}
     for n in range(rank):
         if axis(n) in filters.symbols and axis(n) not in images.symbols:
@@ -31,10 +35,9 @@ def _best_for_convolution(shape: Sequence[Expr], rank: int, images: Expr, filter
         elif axis(n) in images.args and axis(n) not in filters.symbols and E.estimate(shape[n]) > 1:
             scores[n] = _use_of_lanes(shape[n], lanes) ** 0.5  # as long as a whole row within the product itself
     if rank and E.stride(offset_of(images), axis(rank - 1)) is E.ONE:
-        is_thin = E.estimate(filters.param.size) <= 128  # so that turning would cost more than the product
-        scores[None] = _use_of_lanes(shape[rank - 1], lanes) * (
-            1.2 if is_thin and E.estimate(shape[rank - 1]) > 64 else 0.6
-        )
+        # Transposing wide images would cost more than their product with so few weights.
+        is_thin = E.estimate(filters.param.size) <= 128 and E.estimate(shape[rank - 1]) > 64
+        scores[None] = _use_of_lanes(shape[rank - 1], lanes) * (1.2 if is_thin else 0.6)
     return max(scores, key=scores.__getitem__)
 
 
@@ -46,22 +49,23 @@ def _is_read_far_apart(shape: Sequence[Expr], rank: int, x: Expr, other: Expr) -
     return is_large and len(shape) > rank and axis(rank - 1) in other.symbols - x.symbols
 
 
-def laid_out(
+def with_layouts(
     builder: Builder, shape: tuple[Expr, ...], rank: int, operands: Sequence[Expr], windows: Sequence[Expr | None]
 ) -> tuple[Expr, Expr, int | None]:
-    """The operands to read, and the result's innermost axis if that is chosen here.
+    """The operands to read, and the result's minor axis if that is chosen here.
 
     The first `rank` axes are the result's. `windows` has the index within a window for an operand that slides one.
     """
     operands, innermost = list(operands), None
-    results, turned = {axis(n) for n in range(rank)}, Tensor(shape, pair(*operands)).turned_axis
+    results, minor = {axis(n) for n in range(rank)}, Tensor(shape, pair(*operands)).minor_axis
     for side, (x, other, within) in enumerate(zip(operands, operands[::-1], windows)):
         if within is not None and within not in results:
-            is_batch = turned is not None and turned < rank and axis(turned) not in other.symbols
-            innermost = along = turned if is_batch else _best_for_convolution(shape, rank, x, other, builder.lanes)
-        elif within is not None:  # the gradient of filters, which sums along the other operand's innermost axis
-            along = Tensor(shape, other).turned_axis
-        elif builder.is_invariant(x.param) and not builder.is_invariant(other.param) and turned is None:
+            is_batch = minor is not None and minor < rank and axis(minor) not in other.symbols
+            innermost = along = minor if is_batch else _best_for_convolution(shape, rank, x, other, builder.lanes)
+        elif within is not None:  # the gradient of filters, which sums along the other operand's minor axis
+            along = Tensor(shape, other).minor_axis
+        elif builder.is_invariant(x.param) and not builder.is_invariant(other.param) and minor is None:
+            # A loop's weights, where the back end cannot pack them beforehand, are at least transposed only once.
             is_reused = any(var in other.symbols and var not in x.symbols for var in results)
             along = rank - 1 if is_reused and axis(rank - 1) not in other.symbols else None
         elif _is_read_far_apart(shape, rank, x, other):
@@ -69,5 +73,5 @@ def laid_out(
         else:
             continue
         if along is not None and axis(along) in x.args:
-            operands[side] = builder.in_order_along(x, axis(along), domain_of(shape))
+            operands[side] = builder.contiguous_along(x, axis(along), domain_of(shape))
     return operands[0], operands[1], innermost

@@ -1,4 +1,9 @@
-"""Tiles a loop nest for the CPU: which loop runs in vector lanes, and how threads share the outermost."""
+"""Vectorization and parallelization for the CPU: which loop runs in lanes, and how threads share the outermost.
+
+for i in 0..m: for j in 0..n: y[i, j] = exp(x[i, j])
+becomes
+for i in this chunk of 0..m: for j in 0..n by 16: y[i, j:j+16] = exp(x[i, j:j+16])
+"""
 
 from __future__ import annotations
 
@@ -18,11 +23,12 @@ from symdl.codegen.passes.memory import aligned
 from symdl.codegen.passes.tiling import (
     Body,
     Tiler,
-    in_parts,
+    innermost_run,
     is_parallel,
     joined,
     outer_loops,
-    table_in_parts,
+    privatized,
+    split_reductions,
     trip_count,
 )
 
@@ -41,8 +47,8 @@ def count_chunks(work: Expr, cpu: Cpu) -> Expr:
     return E.maximum(E.minimum(wanted, cpu.threads), 1)
 
 
-def share_of(count: Expr, chunks: Expr) -> tuple[Expr, Expr]:
-    """Where a chunk's stretch of equal pieces of work starts and stops."""
+def chunk_range(count: Expr, chunks: Expr) -> tuple[Expr, Expr]:
+    """Where the current chunk starts and stops, among `count` equal units of work."""
     return (E.ZERO, count) if chunks is E.ONE else (count * CHUNK // chunks, count * (CHUNK + 1) // chunks)
 
 
@@ -50,11 +56,8 @@ def _operations(run: Sequence[Stage]) -> list[Expr]:
     """What a run computes each time. The rest is the same throughout the kernel, and is computed once."""
     changing: dict[Expr, None] = {}
     for expr in E.walk([stage.value for stage in run] + [stage.target for stage in run if stage.kind != "reduce"]):
-        if (
-            expr.symbols
-            or (expr.op == "load" and expr.param.role == "local")
-            or not changing.keys().isdisjoint(expr.args)
-        ):
+        is_local = expr.op == "load" and expr.param.role == "local"
+        if expr.symbols or is_local or not changing.keys().isdisjoint(expr.args):
             changing[expr] = None
     return list(changing)
 
@@ -73,12 +76,12 @@ def _runs_within(body: Sequence[Loop | Stage], iterations: int = 1) -> Iterator[
 
 def _body_cost(loop: Loop) -> float:
     """The cost of one iteration, or infinity if there are loops inside."""
-    run = [item for item in loop.body if isinstance(item, Stage)]
-    return _run_cost(run) if len(run) == len(loop.body) else math.inf
+    run = innermost_run([loop])
+    return _run_cost(run) if run else math.inf
 
 
 class VectorTiler(Tiler):
-    """Locals too big for the stack get room for each of `chunks`. `spans` are the chunk's share of some loops."""
+    """Locals too big for the stack get room for each of `chunks`. `spans` are the chunk's ranges of some loops."""
 
     def __init__(self, cpu: Cpu, chunks: Expr = E.ONE) -> None:
         super().__init__()
@@ -142,7 +145,7 @@ class VectorTiler(Tiler):
     def declare(self, buffer: Buffer) -> Declare:
         if buffer.nbytes.op == "const" and buffer.nbytes.param <= _STACK_BYTES:
             return Declare(buffer)
-        room = aligned(buffer.nbytes) + 64  # a spare cache line keeps prefetchers off a neighbour's share
+        room = aligned(buffer.nbytes) + 64  # a spare cache line keeps prefetchers off a neighbour's room
         return Declare(buffer, Buffer("uint8", (self.chunks, room))[room * CHUNK])
 
     def iterate(self, loop: Loop, body: Sequence[Statement]) -> list[Statement]:
@@ -162,11 +165,9 @@ def _work(loop: Loop, cost: float) -> Expr:
     """`cost` as an expression that grows with the extents."""
     sizes = (E.product(inner.extent for inner in path) for _, path in leaves([loop]))
     size = E.substitute(max(sizes, key=E.estimate), {loop.var: E.ZERO})
-    return (
-        size * math.ceil(64 * cost / max(E.estimate(size), 1)) // 64
-        if size.op != "const"
-        else E.const(min(cost, 2**60))
-    )
+    if size.op == "const":
+        return E.const(min(cost, 2**60))
+    return size * math.ceil(64 * cost / max(E.estimate(size), 1)) // 64
 
 
 def _is_worth_blocking(loop: Loop, cost: float, rows: int) -> bool:
@@ -177,13 +178,11 @@ def _is_worth_blocking(loop: Loop, cost: float, rows: int) -> bool:
 
 
 def _with_enough_iterations(loop: Loop, tiler: VectorTiler, threads: int) -> Loop:
-    """Joins the outermost loops until threads can have even shares of them."""
-    while (
-        (iterations := E.estimate(loop.extent)) < 8 * threads
-        and iterations % threads
-        and len(chain := outer_loops([loop])) > 1
-    ):
-        pair = chain[:2]
+    """Joins the outermost loops until threads can have even chunks of them."""
+    while len(pair := outer_loops([loop])[:2]) == 2:
+        iterations = E.estimate(loop.extent)
+        if iterations >= 8 * threads or iterations % threads == 0:
+            break
         is_alike = all((pair[0].var in s.reduced) == (pair[1].var in s.reduced) for s, _ in leaves(loop.body))
         if not is_alike or not is_parallel(pair[1]) or any(own.var in tiler.lanes for own in pair):
             break
@@ -191,24 +190,27 @@ def _with_enough_iterations(loop: Loop, tiler: VectorTiler, threads: int) -> Loo
     return loop
 
 
-def _scatter_in_parts(body: Body, cpu: Cpu) -> list[Kernel]:
-    """Threads add their shares of many rows into copies of a small table. No kernel if the nest is of another kind."""
-    ((stage, loops), *others), tiler = leaves(body), VectorTiler(cpu)
+def _privatized_scatter(body: Body, cpu: Cpu) -> list[Kernel]:
+    """Threads add their chunks of many rows into copies of a small table. No kernel if the nest is of another kind."""
+    (stage, loops), *others = leaves(body)
     if others or stage.kind != "write" or not stage.combine or not loops or is_parallel(loops[0]):
         return []
-    tiler.chunks = count_chunks(work := trip_count(loops) // 2, cpu)
-    if not 1 < E.estimate(tiler.chunks) <= E.estimate(trip_count(loops)) // (4 * max(E.estimate(stage.out.size), 1)):
+    work = trip_count(loops) // 2
+    tiler = VectorTiler(cpu, count_chunks(work, cpu))
+    most_copies = E.estimate(trip_count(loops)) // (4 * max(E.estimate(stage.out.size), 1))
+    if not 1 < E.estimate(tiler.chunks) <= most_copies:
         return []
     if stage.out.size.op != "const":  # a later call's table may be large
         tiler.chunks = E.maximum(E.minimum(tiler.chunks, trip_count(loops) // E.maximum(4 * stage.out.size, 1)), 1)
-    clear, target, join = table_in_parts(stage, Loop(CHUNK, tiler.chunks, ()))
-    tiler.choose(body := map_stages(body, lambda _: replace(stage, target=target)))
-    tiler.spans[loops[0].var] = share_of(loops[0].extent, tiler.chunks)
+    clear, target, join = privatized(stage, Loop(CHUNK, tiler.chunks, ()))
+    body = map_stages(body, lambda _: replace(stage, target=target))
+    tiler.choose(body)
+    tiler.spans[loops[0].var] = chunk_range(loops[0].extent, tiler.chunks)
     return [*tile_loops(clear, cpu), Kernel(tiler.statements(body), tiler.chunks, work), *tile_loops(join, cpu)]
 
 
 def tile_loops(body: Sequence[Loop | Stage], cpu: Cpu) -> list[Kernel]:
-    if kernels := _scatter_in_parts(body, cpu):
+    if kernels := _privatized_scatter(body, cpu):
         return kernels
     tiler, body = VectorTiler(cpu), down_columns(body)
     cost = tiler.choose(body)
@@ -224,13 +226,11 @@ def tile_loops(body: Sequence[Loop | Stage], cpu: Cpu) -> list[Kernel]:
         tiler.chunks = count_chunks(work, cpu)
     if tiler.chunks is E.ONE:
         return [Kernel(tiler.statements(body), work=work)]
-    body = [loop := _with_enough_iterations(loop, tiler, E.estimate(tiler.chunks))]
-    unit = tiler.lanes.get(loop.var, 1)
-    start, stop = (
-        E.minimum(edge * unit, loop.extent) for edge in share_of(E.ceil_div(loop.extent, unit), tiler.chunks)
-    )
-    tiler.spans[loop.var] = start, stop
-    body, second_passes = in_parts(body, loop.var, CHUNK, tiler.chunks)
+    loop = _with_enough_iterations(loop, tiler, E.estimate(tiler.chunks))
+    lanes = tiler.lanes.get(loop.var, 1)
+    start, stop = chunk_range(E.ceil_div(loop.extent, lanes), tiler.chunks)
+    tiler.spans[loop.var] = E.minimum(start * lanes, loop.extent), E.minimum(stop * lanes, loop.extent)
+    body, second_passes = split_reductions([loop], loop.var, CHUNK, tiler.chunks)
     kernels = [Kernel(tiler.statements(body), tiler.chunks, work)]
     if joins := [item for second_pass in second_passes for item in second_pass]:
         rest = VectorTiler(cpu)

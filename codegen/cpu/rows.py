@@ -1,4 +1,9 @@
-"""Takes the rows of a nest several at a time."""
+"""Strip-mining: takes the rows of a nest a block at a time.
+
+for i in rows: m = max(x[i]);  y[i] = x[i] - m
+becomes
+for each block of rows: (for i in it: m[i] = max(x[i]));  (for i in it: y[i] = x[i] - m[i])
+"""
 
 from __future__ import annotations
 

@@ -1,10 +1,15 @@
-"""Elementwise work on operands that lie the other way round: a tile of each is transposed in registers first."""
+"""Elementwise work on operands that lie the other way round: a tile of each is transposed in registers first.
+
+for i, j: y[i, j] = x[j, i] + b[j]
+becomes
+for each tile: t = transpose(the tile of x);  for i, j in it: y[i, j] = t[i, j] + b[j]
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from symdl.codegen.cpu.loops import VectorTiler, count_chunks, share_of
+from symdl.codegen.cpu.loops import VectorTiler, chunk_range, count_chunks
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
@@ -32,8 +37,9 @@ def tile_transposition(body: Body, cpu: Cpu) -> list[Kernel]:
     run = innermost_run(loops)
     if not run or any(stage.kind != "map" for stage in run) or loops[-1].locals:
         return []
-    rows, found = crosswise_loads(loops, run, _SHORTEST) or (loops[0], [])
-    if not (found := [load for load in found if can_transpose(load.dtype) and load.cost == 1]):
+    rows, crosswise = crosswise_loads(loops, run, _SHORTEST) or (loops[0], [])
+    found = [load for load in crosswise if can_transpose(load.dtype) and load.cost == 1]
+    if not found:
         return []
     columns, work = loops[-1], trip_count(loops) * (3 + sum(stage.value.cost for stage in run)) // cpu.lanes(4)
     tiler = VectorTiler(cpu, count_chunks(work, cpu))
@@ -58,5 +64,5 @@ def tile_transposition(body: Body, cpu: Cpu) -> list[Kernel]:
     tiler.lanes[j] = tiler.lanes_for(root for stage in moved for root in (stage.target, stage.value))
     number, numbered = E.symbol("number"), [*outer, *tiles]
     each = [*lets(number, numbered), *copies, *tiler.statements([replace(rows, var=i, extent=height, body=(inner,))])]
-    stretch = For(number, *share_of(trip_count(numbered), tiler.chunks), each)
-    return [Kernel([*map(tiler.declare, staged.values()), stretch], tiler.chunks, work)]
+    chunk = For(number, *chunk_range(trip_count(numbered), tiler.chunks), each)
+    return [Kernel([*map(tiler.declare, staged.values()), chunk], tiler.chunks, work)]

@@ -21,12 +21,12 @@ from symdl.codegen.passes.memory import aligned
 from symdl.codegen.passes.tiling import (
     Body,
     Tiler,
-    in_parts,
     innermost_run,
     is_parallel,
     joined,
     lets,
     outer_loops,
+    split_reductions,
     trip_count,
 )
 from symdl.cuda_kernels import BLOCK
@@ -199,7 +199,7 @@ def _split(rows: Sequence[Loop], loop: Loop, group: int, trusts_hints: bool) -> 
         return None
     part, length = E.symbol("part", hint=0), E.ceil_div(loop.extent, parts * unit) * unit
     own = {loop.var: part * length + loop.var}
-    body, second_passes = in_parts(_renested(rows, [loop]), loop.var, part, parts)
+    body, second_passes = split_reductions(_renested(rows, [loop]), loop.var, part, parts)
     moved = map_stages(body, lambda stage: stage.substituted(own))
     (stretch,) = _rows_of(moved)[1]
     assert isinstance(stretch, Loop)

@@ -17,7 +17,7 @@ from symdl.codegen.passes.tiling import (
     is_parallel,
     lets,
     outer_loops,
-    table_in_parts,
+    privatized,
     trip_count,
 )
 from symdl.codegen.printer import ctype
@@ -79,7 +79,7 @@ def _scatter(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
     place = E.substitute(target.args[0], {loop.var: E.ZERO for loop in apart})
     before, after = list[Kernel](), list[Kernel]()
     if part.extent is not E.ONE:
-        clear, target, join = table_in_parts(stage, part)
+        clear, target, join = privatized(stage, part)
         before, after = tile_loops(clear), tile_loops(join)
     apply = over([[part], colliding, apart], [Store([(target, stage.combined(target))])])
     arguments: list[Expr | Lambda] = [part.extent, writes, width, owners, over([colliding], result=place), apply]

@@ -20,7 +20,7 @@ from symdl.codegen.passes.tiling import (
     element_for_each_iteration,
     finishing,
     iteration_number,
-    joining_parts,
+    split_k,
     summed_loops,
     trip_count,
 )
@@ -91,7 +91,7 @@ class _Product:
         part, slot = Loop(E.symbol("part"), E.const(tiles.parts), ()), Loop(E.symbol("slot"), E.const(_SLOTS), ())
         stores, joins = finishing(self.stage, self.epilogue, total), list[Kernel]()
         if tiles.parts > 1:
-            partial, join = joining_parts(self.stage, self.epilogue, self.loops, part)
+            partial, join = split_k(self.stage, self.epilogue, self.loops, part)
             stores, joins = [(partial, total)], tile_loops(join)
         held = [Buffer(target.dtype, (slot.extent,), "local")[slot.var] for target, _ in stores]
         shared = Buffer(dtype, (E.const(tiles.shared_elements),), "shared")

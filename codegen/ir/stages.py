@@ -21,7 +21,7 @@ MOST_ELEMENTS = 1 << 44  # far beyond any memory, and far below what overflows a
 
 @dataclass(eq=False)
 class Buffer:
-    """A row-major array, unless it is turned so that another axis is `innermost`. Its role says whose it is.
+    """A row-major array, unless another axis is `innermost`, as in channels-last. Its role says whose it is.
 
     Operands and results are the caller's, provided ones a callback's, locals one kernel's, shared ones a GPU block's.
     """

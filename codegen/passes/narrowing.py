@@ -1,8 +1,14 @@
-"""Computes only the part of a temporary that is read, such as a padded image's gradient without its border."""
+"""Bounds inference: computes only the part of a temporary that is read, such as a gradient without its padding.
+
+t[0:10] = f(x[0:10]);  y = g(t[1:9])
+becomes
+t[0:8] = f(x[1:9]);  y = g(t[0:8])
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from symdl.codegen.ir import expr as E
@@ -25,13 +31,20 @@ def _span(index: Expr, stage: Stage) -> Span:
 def _box(buffer: Buffer, reads: list[tuple[Expr, Stage]]) -> list[tuple[int, Expr]]:
     """Where the part that is read starts along each axis, and its length. That is never 1, which would drop a loop."""
     box = [(0, extent) for extent in buffer.shape]
-    if all(len(load.args) == len(box) for load, _ in reads):
-        for n, extent in enumerate(buffer.shape):
-            if extent.op == "const" and extent.param > 2 and not any(load.args[n] is E.ZERO for load, _ in reads):
-                lows, highs = zip(*(_span(load.args[n], stage) for load, stage in reads))
-                low, high = int(max(min(lows), 0)), int(min(max(highs), extent.param - 1))
-                box[n] = (low, E.const(high - low + 1)) if high > low else box[n]
+    if any(len(load.args) != len(box) for load, _ in reads):
+        return box
+    for n, extent in enumerate(buffer.shape):
+        if extent.op == "const" and extent.param > 2 and not any(load.args[n] is E.ZERO for load, _ in reads):
+            lows, highs = zip(*(_span(load.args[n], stage) for load, stage in reads))
+            low, high = int(max(min(lows), 0)), int(min(max(highs), extent.param - 1))
+            if high > low:
+                box[n] = low, E.const(high - low + 1)
     return box
+
+
+def _fills_a_temporary(stage: Stage) -> bool:
+    is_indexed = len(stage.target.args) == len(stage.out.shape)
+    return is_indexed and stage.kind not in ("scan", "write") and not stage.is_piece and stage.out.role == "temporary"
 
 
 def narrow(flow: Dataflow) -> Dataflow:
@@ -39,18 +52,17 @@ def narrow(flow: Dataflow) -> Dataflow:
     steps = [step for segment in flow.segments for step in (*segment.head, *segment.checks)]
     whole = {*flow.updates.values(), *(s.base for s in stages), *(b for step in steps for b in buffers_of(step))}
     reads: dict[Buffer, list[tuple[Expr, Stage]]] = defaultdict(list)
-    smaller: dict[Buffer, tuple[Buffer, list[int]]] = {}
+    smaller: dict[Buffer, tuple[Buffer, Sequence[int]]] = {}
     changed: dict[Stage, Stage] = {}
     for original in reversed(stages):
         stage, out = original, original.out
-        is_plain = stage.kind in ("map", "reduce", "product") and not stage.is_piece and out.role == "temporary"
-        if is_plain and out not in whole and reads[out] and len(stage.target.args) == len(out.shape):
-            box = _box(out, reads[out])
-            cuts = {i: own for i, own, n in zip(stage.target.args, box, out.shape) if own[1] is not n}
-            if cuts and all(stage.domain.get(i) is out.shape[stage.target.args.index(i)] for i in cuts):
-                smaller[out] = replace(out, shape=tuple(n for _, n in box)), [start for start, _ in box]
-                stage = stage.substituted({i: i + start for i, (start, _) in cuts.items()})
-                stage = replace(stage, domain=stage.domain | {var: n for var, (_, n) in cuts.items()})
+        if _fills_a_temporary(stage) and out not in whole and out.shape and reads[out]:
+            starts, shape = zip(*_box(out, reads[out]))
+            cut = {i: n for n, i in enumerate(stage.target.args) if shape[n] is not out.shape[n]}
+            if cut and all(stage.domain.get(i) is out.shape[n] for i, n in cut.items()):
+                smaller[out] = replace(out, shape=shape), starts
+                stage = stage.substituted({i: i + starts[n] for i, n in cut.items()})
+                stage = replace(stage, domain=stage.domain | {i: shape[n] for i, n in cut.items()})
         changed[original] = stage
         for load in stage.loads:
             reads[load.param].append((load, stage))

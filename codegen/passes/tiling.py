@@ -2,6 +2,12 @@
 
 On each path through a nest, at most one loop runs in lanes: of a vector on a CPU, of a group of
 threads on a GPU. A reduction along that loop keeps a total for each lane, and folds them at the end.
+
+    for i in 0..n: total += x[i]
+    becomes
+    for i in 0..n by 8: totals[0:8] += x[i:i+8]  and then  total = fold(totals)
+
+A chunk is what one worker does of a kernel. A split is one worker's range of a reduction, and leaves a partial result.
 """
 
 from __future__ import annotations
@@ -106,24 +112,24 @@ def finishing(product: Stage, epilogue: Sequence[Stage], total: Expr) -> list[tu
     return stores if out.param.role == "local" or out is total else [(out, total), *stores]
 
 
-def joining_parts(product: Stage, epilogue: Sequence[Stage], loops: Sequence[Loop], part: Loop) -> tuple[Expr, Body]:
-    """Where each part of the depth leaves its sums, and the nest that adds them in order and finishes the product."""
+def split_k(product: Stage, epilogue: Sequence[Stage], loops: Sequence[Loop], split: Loop) -> tuple[Expr, Body]:
+    """Where each split of K leaves its partial sums, and the nest that adds them in order and finishes the product."""
     dtype = product.value.dtype
-    partial = element_for_each_iteration(dtype, [part, *loops])
-    each, whole = E.symbol("part"), Buffer(dtype, (), "local")
-    terms = E.substitute(partial, {part.var: each})
-    join = Stage("reduce", whole[E.ZERO], terms, {each: part.extent}, "add", frozenset({each}))
+    partial = element_for_each_iteration(dtype, [split, *loops])
+    each, total = E.symbol("split"), Buffer(dtype, (), "local")
+    terms = E.substitute(partial, {split.var: each})
+    join = Stage("reduce", total[E.ZERO], terms, {each: split.extent}, "add", frozenset({each}))
     last = (Stage("map", *store, {}) for store in finishing(product, epilogue, join.target))
-    innermost = replace(loops[-1], body=(*nested(join.domain, join), *last), locals=(whole,))
+    innermost = replace(loops[-1], body=(*nested(join.domain, join), *last), locals=(total,))
     return partial, flattened(nested(extents_by_index(loops[:-1]), innermost))
 
 
-def table_in_parts(scatter: Stage, part: Loop) -> tuple[Body, Expr, Body]:
-    """Gives each part of a scatter a table of its own: the nest that clears them, the new target, and their sum."""
+def privatized(scatter: Stage, split: Loop) -> tuple[Body, Expr, Body]:
+    """Gives each split of a scatter a table of its own: the nest that clears them, the new target, and their sum."""
     out = scatter.out
     each, total = Loop(E.symbol("i"), out.size, ()), Buffer(out.dtype, (), "local")[E.ZERO]
     adding = Stage("map", out[each.var], out[each.var] + total, {})
-    copy, join = joining_parts(Stage("reduce", total, total, {}), [adding], [each], part)
+    copy, join = split_k(Stage("reduce", total, total, {}), [adding], [each], split)
     clear = nested({each.var: copy.param.size}, Stage("map", copy.param[each.var], E.const(0, out.dtype), {}))
     return clear, E.substitute(copy, {each.var: scatter.target.args[0]}), join
 
@@ -140,10 +146,10 @@ def joined(loops: Sequence[Loop]) -> Loop:
     return Loop(var, trip_count(loops), map_stages(loops[-1].body, moved), loops[-1].locals)
 
 
-def in_parts(body: Body, var: Expr, part: Expr, parts: Expr) -> tuple[Body, list[Body]]:
-    """Lets several workers share the loop over `var`. Each `part` reduces its own stretch.
+def split_reductions(body: Body, var: Expr, split: Expr, splits: Expr) -> tuple[Body, list[Body]]:
+    """Lets several workers share the loop over `var`. Each `split` reduces its own range.
 
-    Returns the changed body, and for each such reduction a second pass that joins the parts in order.
+    Returns the changed body, and for each such reduction a second pass that joins the partial results in order.
     """
     changed: dict[Stage, Stage] = {}
     second_passes: list[Body] = []
@@ -151,16 +157,10 @@ def in_parts(body: Body, var: Expr, part: Expr, parts: Expr) -> tuple[Body, list
         if var in stage.reduced:
             kept = {loop.var: loop.extent for loop in path if loop.var not in stage.reduced}
             size, place = count(kept.values()), flat_offset(list(kept.values()), list(kept))
-            partial, each = Buffer(stage.value.dtype, (parts, size)), E.symbol("part")
-            changed[stage] = replace(stage, target=partial[part * size + place])
-            join = Stage(
-                "reduce",
-                stage.target,
-                partial[each * size + place],
-                kept | {each: parts},
-                combiner(stage),
-                frozenset({each}),
-            )
+            partial, each = Buffer(stage.value.dtype, (splits, size)), E.symbol("split")
+            changed[stage] = replace(stage, target=partial[split * size + place])
+            terms, domain = partial[each * size + place], kept | {each: splits}
+            join = Stage("reduce", stage.target, terms, domain, combiner(stage), frozenset({each}))
             join = join.renamed({own: E.symbol("i") for own in kept})
             second_passes.append(nested(join.domain, join))
     return map_stages(body, lambda stage: changed.get(stage, stage)), second_passes

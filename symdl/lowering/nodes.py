@@ -1,4 +1,9 @@
-"""Translates the primitives of an optimized graph into the stages that `codegen` fuses and compiles."""
+"""Translates the primitives of an optimized graph into the stages that `codegen` fuses and compiles.
+
+sum(exp(x.T), axis=1)
+becomes
+reduce add: t[i] = exp(x[j, i]), in which the view and the map are inlined
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,7 @@ from symdl.codegen.building.arranging import (
     reshaped,
 )
 from symdl.codegen.building.builder import Builder, Source, Tensor
-from symdl.codegen.building.layouts import laid_out
+from symdl.codegen.building.layouts import with_layouts
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.expr import Expr
@@ -49,7 +54,7 @@ def _common_shape(shapes: Sequence[Sequence[Expr]]) -> tuple[Expr, ...]:
     return tuple(next((n for n in lengths if n is not E.ONE), E.ONE) for lengths in zip(*shapes))
 
 
-def _terms(value: Expr, combine: str, accumulator: str, summed: dict[Expr, Expr]) -> Expr:
+def _summands(value: Expr, combine: str, accumulator: str, summed: dict[Expr, Expr]) -> Expr:
     """What a reduction combines. Counts and positions that 32 bits hold exactly fill twice as many lanes in them."""
     if value.op == "select" and E.at_most(count := E.product(summed.values()), E.const(1 << 24)):
         condition, first, second = value.args
@@ -62,12 +67,12 @@ def _terms(value: Expr, combine: str, accumulator: str, summed: dict[Expr, Expr]
 
 
 class Lowering:
-    """The primitives that are plain tensor work. `scopes` adds inputs, checks, loops and callbacks."""
+    """The primitives that are only tensor work. `scopes` adds inputs, checks, loops and callbacks."""
 
     def __init__(self, builder: Builder, guesses: bool) -> None:
         self.builder, self.guesses = builder, guesses
         self.tensors: dict[Variable, Tensor] = {}
-        self._slices: dict[Variable, tuple[int, dict[Expr, Tensor]]] = {}  # an axis, and what is put where along it
+        self._slices: dict[tuple[Variable, int], dict[Expr, Tensor]] = {}  # what is put where along an axis
         self.uses: Counter[Variable] = Counter()
 
     def _leaf(self, x: Variable) -> Tensor:
@@ -87,7 +92,7 @@ class Lowering:
     def _extent(self, n: Variable) -> Expr:
         return self.builder.as_extent(self._current(n).value)
 
-    def _settled(self, node: Variable, tensor: Tensor) -> Tensor:
+    def _maybe_materialized(self, node: Variable, tensor: Tensor) -> Tensor:
         """Gives a value memory, or a name, where that beats computing it wherever it is used."""
         value, tensor = tensor.value, Tensor(tensor.shape, tensor.value, self._source(node))
         if not node.ndim and not E.is_float(node.dtype) and not loads([value]):
@@ -97,7 +102,7 @@ class Lowering:
         is_work = isinstance(node.op, P.Map | P.Gather | P.Contract | P.Scatter)
         is_shared = is_work and self.uses[node] > 1 and not _is_cheap(tensor)
         if value.cost > _MOST_INLINED_COST or is_shared or (is_work and not self.builder.may_fuse):
-            return self.builder.computed_once(tensor)
+            return self.builder.materialized(tensor)
         return tensor
 
     def _repeated(self, x: Variable) -> Tensor:
@@ -105,7 +110,7 @@ class Lowering:
         tensor = self._current(x)
         varies = any(axis(n) in tensor.value.symbols for n in range(x.ndim))
         if varies and tensor.value.cost > 1:
-            self.tensors[x] = tensor = self.builder.computed_once(tensor)
+            self.tensors[x] = tensor = self.builder.materialized(tensor)
         return tensor
 
     def _reduced(
@@ -118,7 +123,7 @@ class Lowering:
         summed: Sequence[int],
         innermost: int | None = None,
     ) -> Tensor:
-        out = self.builder.temporary(node.dtype, shape, over.turned_axis if innermost is None else innermost)
+        out = self.builder.temporary(node.dtype, shape, over.minor_axis if innermost is None else innermost)
         over = replace(over, source=self._source(node))
         return self.builder.add(kind, whole(out), over, combine=combine, reduced=frozenset(map(axis, summed)))
 
@@ -151,7 +156,7 @@ class Lowering:
                 return Tensor(tuple(E.ONE if n is None else x.shape[n] for n in order), x.at(index))
             case P.Reduce(combine, summed, accumulator):
                 shape = tuple(E.ONE if n in summed else extent for n, extent in enumerate(x.shape))
-                terms = _terms(x.value, combine, accumulator, {axis(n): x.shape[n] for n in summed})
+                terms = _summands(x.value, combine, accumulator, {axis(n): x.shape[n] for n in summed})
                 return self._reduced(node, "reduce", shape, replace(x, value=terms), combine, summed)
             case P.Accumulate(combine, n):
                 value = pair(x.value, self._current(rest[0]).value) if rest else x.value
@@ -227,7 +232,7 @@ class Lowering:
         innermost = None
         if self.builder.lanes > 1 and a.op == b.op == "load":
             windows = [index[names[-1]] if isinstance(x.op, P.Window) else None for x, names in sides]
-            a, b, innermost = laid_out(self.builder, shape, node.ndim, (a, b), windows)
+            a, b, innermost = with_layouts(self.builder, shape, node.ndim, (a, b), windows)
         terms, summed = Tensor(shape, pair(a, b)), range(node.ndim, len(shape))
         return self._reduced(node, "product", shape[: node.ndim], terms, "dot", summed, innermost)
 
@@ -264,32 +269,27 @@ class Lowering:
     def _as_concat(self, node: Variable, selection: P.Selection) -> Tensor | None:
         """Slices that are put into zeros side by side until they fill them, as the gradients of slices are."""
         base, values, *parameters = node.inputs
+        if "array" in selection.axes:
+            return None
         x = self._current(base)
         shape, index = self._select(x.shape, selection, parameters)
-        cut = [
-            n
-            for n, (own, i) in enumerate(zip(axes(x.shape), index))
-            if own is not i or shape[n:][:1] != x.shape[n:][:1]
-        ]
-        if (
-            "array" in selection.axes
-            or len(cut) != 1
-            or not (start := index[cut[0]] - axes(shape)[cut[0]]).symbols.isdisjoint(axes(shape))
-        ):
+        cut = [n for n, i in enumerate(axes(x.shape)) if index[n] is not i or shape[n] is not x.shape[n]]
+        if len(cut) != 1:
             return None
-        joined, parts = (cut[0], {}) if E.static(x.value) == 0 else self._slices.get(base, (-1, {}))
-        if joined != cut[0] or start in parts or len(parts) > LONGEST_INLINED_CONCAT:
+        (joined,) = cut
+        start = index[joined] - axes(shape)[joined]
+        parts = {} if E.static(x.value) == 0 else self._slices.get((base, joined))
+        if parts is None or start in parts or len(parts) > LONGEST_INLINED_CONCAT:
             return None
-        parts = parts | {start: replace(self._current(values), shape=shape)}
-        self._slices[node], in_order, end = (joined, parts), list[Tensor](), E.ZERO
+        if not start.symbols.isdisjoint(axes(shape)):
+            return None
+        parts = self._slices[node, joined] = parts | {start: replace(self._current(values), shape=shape)}
+        in_order, end = list[Tensor](), E.ZERO
         while end in parts and len(in_order) < len(parts) and parts[end].shape[joined] is not E.ZERO:
             in_order.append(parts[end])
             end = end + parts[end].shape[joined]
-        return (
-            concatenated(self.builder, in_order, joined)
-            if len(in_order) == len(parts) and end is x.shape[joined]
-            else None
-        )
+        is_full = len(in_order) == len(parts) and end is x.shape[joined]
+        return concatenated(self.builder, in_order, joined) if is_full else None
 
     def _scatter(self, node: Variable, selection: P.Selection, adds: bool) -> Tensor:
         x, values = map(self._current, node.inputs[:2])

@@ -88,8 +88,8 @@ class Scope(Lowering):
             self._tensor(x)
         return [self._tensor(root) for root in roots]
 
-    def _settled(self, node: Variable, tensor: Tensor) -> Tensor:
-        tensor = super()._settled(node, tensor)
+    def _maybe_materialized(self, node: Variable, tensor: Tensor) -> Tensor:
+        tensor = super()._maybe_materialized(node, tensor)
         if node in self.early_reads:
             size = self._current(node.inputs[0]).size
             if size.op != "const" or _SMALL_PART * E.estimate(tensor.size) <= size.param:  # a hint may be far off
@@ -110,7 +110,7 @@ class Scope(Lowering):
                         self._loop(node, node.op) if isinstance(node.op, P.Loop) else self._callback(node, node.op)
                     )
             elif node.op is not None:
-                self.tensors[node] = self._settled(node, self._lower(node))
+                self.tensors[node] = self._maybe_materialized(node, self._lower(node))
                 if node in self.sequences:  # at once, so that a gradient's loop walks back over the same memory
                     self._repeated(node)
         return self._current(root)

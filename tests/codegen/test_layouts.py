@@ -105,7 +105,7 @@ def test_a_product_whose_operand_repeats_along_the_depth():
         assert_array_equal(symdl.function(inputs, T.dot(*inputs))(left, right), left @ right)
 
 
-def test_only_the_part_that_is_read_is_turned(monkeypatch):
+def test_only_the_part_that_is_read_is_transposed(monkeypatch):
     flows, narrow = [], generate.narrow
     monkeypatch.setattr(generate, "narrow", lambda flow: flows.append(narrow(flow)) or flows[-1])
     values = [whole(16, 3, 5, 900), whole(3, 3, 1, 1), whole(8, 20), whole(9000, 20), np.array(7)]
