@@ -1,11 +1,11 @@
 """Theano's names for differentiation."""
 
 from symdl.errors import DisconnectedInputError, GradientError, NullTypeGradError
+from symdl.graph.types import NullType
 from symdl.inspecting.modes.finite_differences import verify_grad
 from symdl.transforms.gradient import Lop, Rop, grad, hessian, jacobian, subgraph_grad
 from symdl.transforms.overrides import (
     DisconnectedType,
-    NullType,
     consider_constant,
     disconnected_grad,
     disconnected_type,

@@ -155,16 +155,17 @@ class Builder:
         return not (expr.symbols.isdisjoint(self._late) and expr.symbols.isdisjoint(self._named))
 
     def invoke(
-        self, function: int, inputs: Sequence[Tensor], kinds: Sequence[tuple[str, Sequence[bool]]]
+        self, function: int, inputs: Sequence[Tensor], results: Sequence[tuple[str, Sequence[Expr | None]]]
     ) -> list[Tensor]:
-        """Calls Python. `kinds` gives each result's dtype, and which of its axes have length 1."""
+        """Calls Python. Each result comes as its dtype and its shape, with None where only the call tells."""
         given = [(self.in_memory(x), tuple(map(self.canonical, x.shape))) for x in inputs]
-        outputs = [
-            Buffer(dtype, tuple(E.ONE if flag else E.symbol("s") for flag in flags), "provided")
-            for dtype, flags in kinds
-        ]
-        self.provide(outputs, (n for buffer in outputs for n in buffer.shape if n is not E.ONE))
-        self.add_step(Invoke(function, given, outputs))
+        outputs, found = [], []
+        for dtype, known in results:
+            shape = tuple(E.symbol("s") if n is None else self.canonical(n) for n in known)
+            outputs.append(Buffer(dtype, shape, "provided"))
+            found += [symbol for symbol, n in zip(shape, known) if n is None]
+        self.provide(outputs, found)
+        self.add_step(Invoke(function, given, outputs, found))
         return [Tensor(buffer.shape, whole(buffer)) for buffer in outputs]
 
     def repeat(self, var: Expr, count: Expr, body: Builder, stop: Tensor | None) -> Expr:

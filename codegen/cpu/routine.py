@@ -119,7 +119,7 @@ class _RoutinePrinter(VectorPrinter):
         for buffer in step.outputs:
             self.names[buffer] = f"(({ctype(buffer.dtype)} *){next(answers)})"
             for extent, answer in zip(buffer.shape, answers):
-                if extent is not E.ONE:
+                if extent in step.found:
                     self.bind(extent, Value((answer,), E.INDEX), self.depth)
 
     def repeat(self, step: LoopStep) -> None:

@@ -32,6 +32,7 @@ typedef struct {
   const i64 *strides;  /* for each axis of each argument, in bytes; -1 throughout an array that must be row-major */
   const i64 *written;  /* cells that the routine overwrites */
   const Row *results;
+  int number;          /* by which Python knows it */
   Py_ssize_t axes, writes, result_count;
 } Variant;
 
@@ -144,7 +145,8 @@ static int invoke(Host *host, int site, int function, i64 *words) {
   Call *call = (Call *)host;
   enter_python(call);
   if (!call->provided && !(call->provided = PyDict_New())) return 0;
-  PyObject *done = PyObject_CallMethod((PyObject *)call->function, "_invoke", "OiiL", call->provided, site, function, (i64)words);
+  PyObject *done = PyObject_CallMethod((PyObject *)call->function, "_invoke", "OiiiL", call->provided,
+                                       call->variant->number, site, function, (i64)words);
   Py_XDECREF(done);
   return done != 0;
 }
@@ -468,7 +470,8 @@ static PyObject *add_variant(Dispatcher *self, PyObject *args) {
   int long_running;
   if (self->variant_count == MOST_VARIANTS) return PyErr_Format(PyExc_RuntimeError, "no room for another variant");
   Variant *variant = &self->variants[self->variant_count];
-  if (!PyArg_ParseTuple(args, "SSSSSO!p", &path, &guard, &strides, &written, &results, &PyTuple_Type, &variant->constants, &long_running)) return 0;
+  if (!PyArg_ParseTuple(args, "SSSSSO!pi", &path, &guard, &strides, &written, &results, &PyTuple_Type, &variant->constants, &long_running,
+                        &variant->number)) return 0;
   if (!(variant->library = dlopen(PyBytes_AS_STRING(path), RTLD_NOW | RTLD_LOCAL))) return PyErr_Format(PyExc_OSError, "%s", dlerror());
   variant->run = dlsym(variant->library, "run");
   variant->owner = Py_NewRef(args);

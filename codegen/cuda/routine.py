@@ -253,7 +253,7 @@ class _RoutinePrinter:
         for buffer in step.outputs:
             self.pointers[buffer] = self._define(E.symbol("provided"), "next(answers)")
             for extent in buffer.shape:
-                self._define(E.symbol("one") if extent is E.ONE else extent, "next(answers)")
+                self._define(extent if extent in step.found else E.symbol("known"), "next(answers)")
 
     def _step(self, step: Step, is_last: bool = False) -> None:
         match step:

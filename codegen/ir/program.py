@@ -229,11 +229,12 @@ class Yield:
 
 @dataclass(frozen=True, eq=False)
 class Invoke:
-    """Calls a Python function by number. It provides `outputs`, and the values of the symbols in their shapes."""
+    """Calls Python by number. It provides `outputs`, and the values of the symbols `found` in their shapes."""
 
     function: int
     inputs: Sequence[tuple[Buffer, tuple[Expr, ...]]]
     outputs: Sequence[Buffer]
+    found: Sequence[Expr] = ()
 
 
 ControlFlow = LoopStep | IfStep

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symdl import tensor as T
-from symdl.analysis.shapes import Shapes
+from symdl.analysis.shapes import Shapes, declared_shapes
 from symdl.codegen.ir.stages import MOST_ELEMENTS
 from symdl.errors import built_at, user_error
 from symdl.graph import Constant, Variable, toposort
@@ -153,6 +153,13 @@ class _Collector:
         else:
             yield Check(node, T.all((index >= -n) & (index < n)), IndexError, explain, on_data=True)
 
+    def _of_external(self, node: Variable, op: P.External) -> Iterator[Check]:
+        tensors = [x for x in node.inputs if x.ndim]
+        for what, condition, error in op.routine.requires(*node.inputs, **op.keywords) if op.routine.requires else ():
+            yield self.on_shapes(node, condition, f"{op.name} needs {what}", tensors, error=error)
+        for result, shape in zip(P.items(node), declared_shapes(node)):
+            yield from self._new_extents(result, shape or ())
+
     def of(self, node: Variable) -> Iterator[Check]:
         x, *rest = node.inputs or [node]
         shapes = self.shapes
@@ -222,6 +229,8 @@ class _Collector:
                 yield from self._indices(node, selection, rest)
             case P.Scatter(selection):
                 yield from self._indices(node, selection, rest[1:])
+            case P.External():
+                yield from self._of_external(node, node.op)
 
 
 def same_shape(x: Variable, wanted: Sequence[Variable], problem: str) -> Iterator[Check]:

@@ -16,9 +16,21 @@ from symdl.tensor.short_vectors import picked_element
 Shape = Sequence[Variable]
 
 
+def declared_shapes(call: Variable) -> Sequence[Shape | None]:
+    """Of the results of an `External` or a `Callback`, where they are known before it runs."""
+    op = call.op
+    assert isinstance(op, P.PythonCall)
+    if isinstance(op, P.Callback):
+        return [None] * len(op.gives)
+    with built_at(call.origin):
+        return op.routine.extents(*call.inputs, **op.keywords)
+
+
 def is_opaque(x: Variable) -> bool:
     """Whether the extents of a variable are known only once it has a value."""
-    return x.op is None or (isinstance(x.op, P.Item) and isinstance(x.inputs[0].op, P.Callback))
+    if isinstance(x.op, P.Item) and isinstance(x.inputs[0].op, P.PythonCall):
+        return declared_shapes(x.inputs[0])[x.op.index] is None
+    return x.op is None
 
 
 def is_given_extent(n: Variable) -> bool:
@@ -99,6 +111,8 @@ class Shapes:
                 return [a if a is b else (switch if are_harmless([a, b]) else node.op)(x, a, b) for a, b in pairs]
             case P.Item(index) if isinstance(x.op, P.Loop):
                 return self._of_loop(x, x.op, index)
+            case P.Item(index) if isinstance(x.op, P.External):
+                return [self.resolve(n) for n in declared_shapes(x)[index] or ()]
             case P.After():  # a loop has to run for its number of iterations
                 return [node.op(n, *rest) if isinstance(n.op, P.Item) else n for n in self[x]]
             case P.Concat(axis):

@@ -13,10 +13,10 @@ from symdl.control.state import discharge, has_own_default_update, written_state
 from symdl.errors import MissingInputError, NullTypeGradError, UnusedInputError, user_error
 from symdl.graph import Constant, Variable, mentioned, replace, toposort
 from symdl.graph.shared_variables import SharedVariable
+from symdl.graph.types import NullType
 from symdl.lowering.computation import Computation
 from symdl.lowering.modes import Mode
 from symdl.tensor import as_tensor_variable
-from symdl.transforms.overrides import NullType
 
 
 def _explicit_updates(given: Any) -> dict[SharedVariable, Variable]:

@@ -17,8 +17,7 @@ from symdl.codegen.ir.program import FAILED_IN_LOOP, Rendered
 from symdl.compile.base import Function
 from symdl.configuration import configured_cache
 from symdl.errors import filter_traceback, user_error
-from symdl.graph import Constant
-from symdl.graph.primitives import Callback
+from symdl.graph import Variable
 from symdl.interpreter.evaluation import DryRun, Interpreter, failure
 from symdl.locks import new_lock
 from symdl.lowering.computation import Computation
@@ -59,7 +58,12 @@ class CompiledFunction(Function):
         raise NotImplementedError
 
     def _load(
-        self, variant: Variant, binary: bytes, routine: Routine, constants: Sequence[np.ndarray]
+        self,
+        variant: Variant,
+        binary: bytes,
+        routine: Routine,
+        constants: Sequence[np.ndarray],
+        calls: Sequence[Variable],
     ) -> Sequence[Any]:
         """Returns the constants where the routine finds them."""
         raise NotImplementedError
@@ -84,9 +88,10 @@ class CompiledFunction(Function):
                 variant = replace(variant, strides=self._strides(args))
             entry, generated = self._entry(variant, args, stopwatch)
             routine = generated.routine if generated else entry.notes
-            given = {number: x.data for x, number in self.computation.nodes.items() if isinstance(x, Constant)}
-            constants = [given[item] if isinstance(item, int) else item for item in routine.constants]
-            placed = self._load(variant, entry.binary, routine, constants)
+            written: list[Any] = list(self.computation.nodes)
+            constants = [written[item].data if isinstance(item, int) else item for item in routine.constants]
+            calls = generated.calls if generated else [call.restored(written) for call in routine.calls]
+            placed = self._load(variant, entry.binary, routine, constants, calls)
             stopwatch.lap("load")
             self._variants[variant] = routine.source
             if self._instrument and generated:
@@ -111,18 +116,21 @@ class CompiledFunction(Function):
         return entry, generated
 
     @staticmethod
-    def _operands(op: Callback, words: Iterator[int], fetch: Callable[..., Any]) -> list[Any]:
+    def _operands(call: Variable, words: Iterator[int], fetch: Callable[..., Any]) -> list[Any]:
         """Each is given as an address followed by extents."""
-        return [fetch(next(words), tuple(islice(words, kind.ndim)), kind.dtype) for kind in op.takes]
+        return [fetch(next(words), tuple(islice(words, x.ndim)), x.dtype) for x in call.inputs]
 
-    def _call_python(self, function: int, words: Iterator[int], fetch: Callable[..., np.ndarray]) -> list[np.ndarray]:
+    def _call_python(
+        self, calls: Sequence[Variable], function: int, words: Iterator[int], fetch: Callable[..., Any]
+    ) -> Sequence[Any]:
         if function < 0 and self._instrument:
             self._instrument.probed(~function, words, fetch)
             return []
-        op, node = self.computation.numbered_callbacks[function]
-        arrays = self._operands(op, words, fetch)
-        call = partial(call_python, op, node.origin, arrays)
-        return self._instrument.called_back(op, arrays, call) if self._instrument else call()
+        node = calls[function]
+        arrays = self._operands(node, words, fetch)
+        if self._instrument:
+            return self._instrument.called_back(node, arrays, partial(call_python, node, arrays))
+        return call_python(node, arrays)
 
     @filter_traceback
     def _fail(self, status: int, args: Sequence[Any]) -> None:

@@ -57,11 +57,12 @@ def _cpu(simd: str, threads: int) -> Cpu:
     return Cpu(INSTRUCTION_SETS[chosen], threads)
 
 
-def _refuse_callbacks(function: Function, generated: Generated) -> None:
+def _refuse_python(generated: Generated) -> None:
     for step in generated.program.all_steps():
         if isinstance(step, Invoke):
-            op, node = function.computation.numbered_callbacks[step.function]
-            raise user_error(NotImplementedError, f"cannot export {op.name}, which calls Python", node.origin)
+            node = generated.calls[step.function]
+            assert node.op
+            raise user_error(NotImplementedError, f"cannot export {node.op.name}, which calls Python", node.origin)
 
 
 def export(function: Function, folder: Any, args: Sequence[Any], name: str | None, simd: str, threads: int) -> None:
@@ -76,7 +77,7 @@ def export(function: Function, folder: Any, args: Sequence[Any], name: str | Non
     places = {x: n for n, x in enumerate(computation.leaves)}
     for variant in _variants(engine, own, values):
         generated = engine._generate(variant, examples, cpu)
-        _refuse_callbacks(engine, generated)
+        _refuse_python(generated)
         operands = [places.setdefault(x, len(places)) for x in generated.operands]
         homes = [home + len(computation.inputs) if home >= 0 else -1 for *_, home in generated.routine.results]
         alternatives.append(Alternative(generated.program, [n for s in variant.shapes for n in s], operands, homes))

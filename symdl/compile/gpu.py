@@ -19,7 +19,9 @@ from symdl.codegen.ir.dtypes import FLOATS
 from symdl.codegen.ir.program import WRONG_GUESS, Rendered
 from symdl.compile.compiled import CompiledFunction
 from symdl.errors import filter_traceback
+from symdl.graph import Variable
 from symdl.graph.device_arrays import is_device_array, take_device_array
+from symdl.graph.primitives import Callback
 from symdl.graph.shared_variables import HOLDERS, before_writing, holding, set_together
 from symdl.lowering.routine import Routine
 from symdl.lowering.variants import Shapes, Variant
@@ -30,6 +32,7 @@ class _Loaded(NamedTuple):
     routine: Routine
     session: Session
     constants: list[DeviceArray]
+    calls: Sequence[Variable]
     needs_cells: bool  # whether it calls Python, or replaces a shared variable's array
 
 
@@ -57,7 +60,12 @@ class GpuFunction(CompiledFunction):
         return compile_module(rendered.source, architecture_for(self._target.capability))[0]
 
     def _load(
-        self, variant: Variant, binary: bytes, routine: Routine, constants: Sequence[np.ndarray]
+        self,
+        variant: Variant,
+        binary: bytes,
+        routine: Routine,
+        constants: Sequence[np.ndarray],
+        calls: Sequence[Variable],
     ) -> Sequence[Any]:
         with self._device as device:
             wanted = [
@@ -66,8 +74,8 @@ class GpuFunction(CompiledFunction):
             session = Session(device, binary, routine.launcher, self._target.tf32, wanted)
             self._upkeep.sessions.append(session)
             placed = list(map(device.upload, constants))
-            needs_cells = bool(self.computation.callbacks) or len(routine.results) > len(self.computation.outputs)
-            self._loaded += (_Loaded(lru_cache(64)(variant.extents), routine, session, placed, needs_cells),)
+            needs_cells = bool(calls) or len(routine.results) > len(self.computation.outputs)
+            self._loaded += (_Loaded(lru_cache(64)(variant.extents), routine, session, placed, calls, needs_cells),)
         return placed
 
     @filter_traceback
@@ -79,13 +87,14 @@ class GpuFunction(CompiledFunction):
             value, self._device, spec.variable.type, spec.strict, spec.allow_downcast, self._subject(position)
         )
 
-    def _call_python(self, function: int, words: Iterator[int], fetch: Callable[..., Any]) -> list[Any]:
-        """A callback that has a method `on_device` is shown its operands where they are, and must not change them."""
+    def _call_python(
+        self, calls: Sequence[Variable], function: int, words: Iterator[int], fetch: Callable[..., Any]
+    ) -> Sequence[Any]:
         if not (self._instrument and self._instrument.tracks_places):
-            op, _ = self.computation.numbered_callbacks[function]
-            if hasattr(op.function, "on_device"):
-                return op.function.on_device(*self._operands(op, words, partial(fetch, stays=True)))
-        return super()._call_python(function, words, fetch)
+            node = calls[function]
+            if isinstance(node.op, Callback) and node.op.on_device:
+                return node.op.function(*self._operands(node, words, partial(fetch, stays=True)))
+        return super()._call_python(calls, function, words, fetch)
 
     @filter_traceback
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
@@ -145,4 +154,6 @@ class GpuFunction(CompiledFunction):
             return WRONG_GUESS, []
         counters = {n: int(np.asarray(leaves[n])) for n in self._counters} if self._counters else {}
         self._upkeep.before_call(self._device)
-        return loaded.session.call([*leaves, *loaded.constants], extents, counters, self._call_python)
+        return loaded.session.call(
+            [*leaves, *loaded.constants], extents, counters, partial(self._call_python, loaded.calls)
+        )

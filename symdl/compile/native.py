@@ -22,6 +22,7 @@ from symdl.codegen.ir.program import Rendered
 from symdl.compile.compiled import CompiledFunction
 from symdl.configuration import config, configured_cache
 from symdl.errors import filter_traceback
+from symdl.graph import Variable
 from symdl.graph.shared_variables import HOLDERS, SNAPSHOTS, Cell, before_writing, in_lock_order
 from symdl.locks import IMPORTING, acquire_all
 from symdl.lowering.routine import Routine
@@ -50,6 +51,7 @@ class NativeFunction(CompiledFunction):
 
     def _prepare(self) -> None:
         super()._prepare()
+        self._calls: list[Sequence[Variable]] = []  # those of each routine
         rows = []
         for spec in self._parameters:
             dtype, downcast = spec.variable.dtype, spec.allow_downcast
@@ -81,7 +83,12 @@ class NativeFunction(CompiledFunction):
         )
 
     def _load(
-        self, variant: Variant, binary: bytes, routine: Routine, constants: Sequence[np.ndarray]
+        self,
+        variant: Variant,
+        binary: bytes,
+        routine: Routine,
+        constants: Sequence[np.ndarray],
+        calls: Sequence[Variable],
     ) -> Sequence[Any]:
         tables = (
             _table(n for shape in variant.shapes for n in shape),
@@ -94,15 +101,18 @@ class NativeFunction(CompiledFunction):
             _table(n for dtype, *rest in routine.results for n in (np.dtype(dtype).num, *rest)),
             tuple(constants),
             routine.is_long,
+            len(self._calls),
         )
+        self._calls.append(calls)
         self._cache.load(binary, lambda path: self._add_variant(os.fsencode(path), *tables))
         return constants
 
     @filter_traceback
-    def _invoke(self, provided: dict[int, object], site: int, function: int, address: int) -> None:
-        """Runs a callback, whose arguments are described at `address`. Its results are described after them."""
+    def _invoke(self, provided: dict[int, object], routine: int, site: int, function: int, address: int) -> None:
+        """Makes a call of Python, whose arguments are described at `address`. Its results are described after them."""
         words, places = ctypes.cast(address, ctypes.POINTER(ctypes.c_int64)), itertools.count()
-        provided[site] = results = self._call_python(function, (words[n] for n in places), _copied_from)
+        results = self._call_python(self._calls[routine], function, (words[n] for n in places), _copied_from)
+        provided[site] = results
         for word, n in zip([word for x in results for word in (x.ctypes.data, *x.shape)], places):
             words[n] = word
 

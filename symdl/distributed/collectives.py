@@ -45,11 +45,10 @@ class _Exchange:
             own.wait(own.world.Ibcast(vector, self.root))
         return [vector]
 
-    def __call__(self, vector: np.ndarray) -> list[np.ndarray]:
-        self._meet(vector, "on the host")
-        return self._on_host(vector)
-
-    def on_device(self, vector: DeviceArray) -> Sequence[Any]:
+    def __call__(self, vector: np.ndarray | DeviceArray) -> Sequence[Any]:
+        if isinstance(vector, np.ndarray):
+            self._meet(vector, "on the host")
+            return self._on_host(vector)
         gpus = self._meet(vector, "on a GPU", vector.device.number)
         if not (own := job.current()) or not vector.size or (nccl := own.between_gpus(vector.device, gpus)) is None:
             return self._on_host(vector.get())
@@ -77,7 +76,9 @@ class _Exchange:
         dtype = tensors[0].dtype
         wide = "int32" if np.dtype(dtype).itemsize < 4 else dtype  # NCCL has no 16 bits, and MPI no sums of bools
         whole = T.unbroadcast(T.concatenate([T.cast(x, wide).flatten() for x in tensors]), 0)
-        (done,) = callback(self.name, self, [whole], [whole.type], self.gradient, [extents(whole)], has_effect=True)
+        (done,) = callback(
+            self.name, self, [whole], [whole.type], self.gradient, [extents(whole)], has_effect=True, on_device=True
+        )
         parts, start = [], index_constant(0)
         for x in tensors:
             part = Gather(Selection(("range",)))(done, start, index_constant(1), count(x))

@@ -4,7 +4,7 @@ from symdl.errors import MissingInputError
 from symdl.gof import graph
 from symdl.gof.graph import FunctionGraph
 from symdl.graph import Apply, Constant, Variable
-from symdl.transforms.overrides import NullType
+from symdl.graph.types import NullType
 from symdl.transforms.user_ops import Op
 
 __all__ = ["Apply", "Constant", "FunctionGraph", "MissingInputError", "NullType", "Op", "Variable", "graph"]

@@ -6,8 +6,9 @@ Each pass keeps its own table of them: extents in `shapes`, run-time checks in `
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from symdl.graph.types import TensorType, TupleType
@@ -15,6 +16,7 @@ from symdl.graph.variables import Primitive, Variable
 
 if TYPE_CHECKING:
     from symdl.analysis.checks import Check
+    from symdl.tensor.external import LibraryRoutine
     from symdl.tensor.scalar_op import ScalarOp
 
 Part = TypeVar("Part")
@@ -318,9 +320,28 @@ class Item(Primitive):
         return inputs[0].type.items[self.index]
 
 
+@dataclass(frozen=True)
+class External(Primitive):
+    """A call of a library's routine, whose row in `tensor.external` says all else. Make one by calling the row."""
+
+    routine: LibraryRoutine
+    options: tuple[tuple[str, Hashable], ...]  # in the order of their names
+
+    @cached_property
+    def keywords(self) -> dict[str, Any]:
+        return dict(self.options)
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return TupleType(self.routine.types(*inputs, **self.keywords))
+
+    @property
+    def name(self) -> str:
+        return self.routine.name
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Callback(Primitive):
-    """A Python function from arrays to a sequence of arrays. Make one with `control.callback`."""
+    """A user's Python or a collective, from arrays to a sequence of arrays. Make one with `tensor.callbacks`."""
 
     label: str
     function: Callable[..., Sequence[Any]]
@@ -328,6 +349,8 @@ class Callback(Primitive):
     gives: tuple[TensorType, ...]
     gradient: Callable[..., Sequence[Variable | None]] | None
     has_effect: bool = False  # then its results are like its inputs, and stand in for them where it must not run again
+    user_op: Any = None
+    on_device: bool = False  # then it is given arrays on a GPU as they are, and must not change them
 
     def result_type(self, *inputs: Variable) -> TensorType:
         return TupleType(self.gives)
@@ -339,6 +362,9 @@ class Callback(Primitive):
     @property
     def name(self) -> str:
         return self.label
+
+
+PythonCall = External | Callback
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,14 @@ class TupleType(TensorType):
         return f"({', '.join(map(repr, self.items))})"
 
 
+class NullType(TensorType):
+    """The type of a gradient that does not exist. `grad` refuses to give a result that needs one."""
+
+    def __init__(self, why_null: str = "a gradient is undefined", like: TensorType | None = None) -> None:
+        super().__init__(like and like.dtype, like.broadcastable if like else ())
+        self.why_null = why_null
+
+
 def is_foreign_array(value: Any) -> bool:
     """Whether it is another library's array, such as a pandas column or a PyTorch tensor."""
     protocols = "__array__", "__array_interface__", "__dlpack__"

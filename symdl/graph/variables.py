@@ -23,6 +23,8 @@ from symdl.graph.types import TensorType, TupleType
 class Primitive:
     """An operation. Instances with equal fields are the same operation."""
 
+    user_op: Any = None  # the user's `Op` that it applies, which `owner` shows in its place
+
     def result_type(self, *inputs: Variable) -> TensorType:
         raise NotImplementedError
 
@@ -149,8 +151,7 @@ class Variable(Operators, Storable):
         if self.op is None:
             return None
         if isinstance(self.type, TupleType):
-            user_op = getattr(getattr(self.op, "function", None), "user_op", self.op)
-            return Apply(user_op, self.inputs, items(self))
+            return Apply(self.op if self.op.user_op is None else self.op.user_op, self.inputs, items(self))
         if not isinstance(self.op, Item):
             return Apply(self.op, self.inputs, [self])
         node = self.inputs[0].owner  # the results of one operation have one owner

@@ -92,7 +92,7 @@ def _nodes_at(origins: Iterable[Any]) -> list[Variable]:
 
 class _Reporter:
     def __init__(self, computation: Computation, generated: Generated, units: Sequence[Unit]) -> None:
-        self.callbacks, self.generated, optimized = computation.numbered_callbacks, generated, computation.optimized
+        self.generated, optimized = generated, computation.optimized
         self.position = numbered([*optimized.conditions, *optimized.plain_roots])
         self.wanted = numbered(optimized.plain_roots)  # the rest is for checks
         self.holders = {s.out: x for unit in units for s, _ in unit.stages for x in _nodes_at([s.origin])}
@@ -106,8 +106,7 @@ class _Reporter:
 
     def __call__(self, unit: Unit) -> KernelReport:
         if isinstance(call := unit.steps[0], Invoke):
-            op, _ = self.callbacks[call.function]
-            nodes, texts = [x for x in self.position if x.op is op], {"Python": ""}
+            nodes, texts = [self.generated.calls[call.function]], {"Python": ""}
         else:
             nodes = _with_inlined(_nodes_at(stage.origin for stage, _ in unit.stages), self.stored)
             nodes.sort(key=lambda x: self.position.get(x, -1))

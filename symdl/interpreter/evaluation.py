@@ -13,7 +13,7 @@ from symdl.analysis.checks import Check
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph.numpy_forms import evaluate
-from symdl.graph.primitives import Body, Callback, Item, Loop, Size
+from symdl.graph.primitives import Body, Callback, Item, Loop, PythonCall, Size
 from symdl.rewrite import decompose
 from symdl.tensor.callbacks import call_python
 
@@ -66,14 +66,14 @@ class Interpreter:
             return node.data if isinstance(node, Constant) else leaves[node]
         if isinstance(node.op, Item):
             return values[node.inputs[0]][node.op.index]
-        if isinstance(node.op, Callback):
-            return self.call(node, node.op, [np.array(values[x]) for x in node.inputs])
+        if isinstance(node.op, PythonCall):
+            return self.call(node, [np.array(values[x]) for x in node.inputs])
         if isinstance(node.op, Loop):
             return self._loop(node, node.op, [np.asarray(values[x]) for x in node.inputs], iterations)
         return _evaluate(node, [values[x] for x in node.inputs])
 
-    def call(self, node: Variable, op: Callback, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
-        return call_python(op, node.origin, arrays)
+    def call(self, node: Variable, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        return call_python(node, arrays)
 
     def finish(self, values: Values, leaves: Values, iterations: Trips) -> None:
         """Comes at the end of the graph, and of each iteration of a loop."""
@@ -109,8 +109,8 @@ class Interpreter:
 class DryRun(Interpreter):
     """Runs a graph again, for a look at its values, without repeating its effects."""
 
-    def call(self, node: Variable, op: Callback, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
-        return arrays if op.has_effect else super().call(node, op, arrays)
+    def call(self, node: Variable, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        return arrays if isinstance(node.op, Callback) and node.op.has_effect else super().call(node, arrays)
 
 
 def _evaluate(node: Variable, values: Sequence[np.ndarray]) -> np.ndarray:

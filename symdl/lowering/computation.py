@@ -116,17 +116,6 @@ class Computation:
         return numbered([*self.leaves, *self.roots])
 
     @cached_property
-    def callbacks(self) -> dict[Callback, Variable]:
-        """Each with a node that uses it."""
-        brought_in = [*self.optimized.conditions, *self.optimized.roots] if self.optimizer.has_custom_rules else []
-        return {node.op: node for node in (*numbered(brought_in), *self.nodes) if isinstance(node.op, Callback)}
-
-    @cached_property
-    def numbered_callbacks(self) -> list[tuple[Callback, Variable]]:
-        """As a routine refers to them."""
-        return list(self.callbacks.items())
-
-    @cached_property
     def has_foreign_code(self) -> bool:
         """Whether rules or scalar operations of a user's have a say in its code, which no fingerprint shows."""
         scalars = (node.op.scalar for node in self.nodes if isinstance(node.op, Map))
@@ -135,7 +124,7 @@ class Computation:
     @cached_property
     def fingerprint(self) -> str:
         """The same for two computations that differ only in names, source lines and Python callbacks."""
-        number = self.nodes
+        number, first_use = self.nodes, dict[Callback, int]()
         lines = [repr((len(self.inputs), [number[x] for x in (*self.updates, *self.roots)], len(self.updates)))]
         lines += [*(rule.name for rule in self.optimizer.rules), *self.optimizer.passes]
         for node in number:
@@ -144,7 +133,7 @@ class Computation:
                 inside = [number[x] for x in (*node.op.body.parameters, *node.op.body.results)]
                 op = node.op.sequences, node.op.carries, node.op.row_extents, node.op.stops, inside
             elif isinstance(node.op, Callback):
-                op = type(node.op).__name__, number[self.callbacks[node.op]]
+                op = type(node.op).__name__, first_use.setdefault(node.op, number[node])
             data = digest(repr(node.data.shape), node.data.tobytes()) if isinstance(node, Constant) else None
             lines.append(repr((op, node.type, [number[x] for x in node.inputs], data, node.literals)))
         return digest("\n".join(lines))

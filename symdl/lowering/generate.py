@@ -16,7 +16,7 @@ from symdl.garbage import without_collections
 from symdl.graph import Variable
 from symdl.locks import IMPORTING, new_lock
 from symdl.lowering.computation import Computation
-from symdl.lowering.routine import Routine
+from symdl.lowering.routine import Routine, StoredCall
 from symdl.lowering.scopes import FunctionScope
 from symdl.lowering.variants import Variant
 from symdl.lowering.watching import Instrument, Stopwatch
@@ -29,6 +29,7 @@ class Generated(NamedTuple):
     program: Program  # without what an instrument has added
     rendered: Rendered
     operands: list[Variable]
+    calls: list[Variable]  # of Python, by the number that an `Invoke` gives
     reused: set[Hashable]  # the origins whose values a loop reads from an earlier one, and so computes nowhere
 
 
@@ -75,7 +76,8 @@ def generate(
         constants=[*(computation.nodes.get(x, x.data) for x in lowering.constants), *tables],
         results=[(buffer.dtype, len(shape), home) for (buffer, shape), home in zip(flow.results.items(), homes)],
         written=[operand.position - arguments for operand in flow.updates],
+        calls=[StoredCall.of(call, computation.nodes) for call in lowering.calls],
         is_long=rendered.is_long,
         launcher=rendered.launcher,
     )
-    return Generated(routine, program, rendered, operands, lowered.origins() - flow.origins())
+    return Generated(routine, program, rendered, operands, lowering.calls, lowered.origins() - flow.origins())

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from symdl.analysis.checks import Check
-from symdl.analysis.shapes import is_given_extent, needing_no_tensor
+from symdl.analysis.shapes import declared_shapes, is_given_extent, needing_no_tensor
 from symdl.codegen.building.builder import AlwaysFails, Builder, Source, Tensor
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
@@ -16,6 +16,7 @@ from symdl.codegen.ir.stages import Buffer, axes, whole
 from symdl.control.overwriting import changed_from, is_overwritten
 from symdl.graph import Constant, Variable, reachable, toposort
 from symdl.graph import primitives as P
+from symdl.graph.types import TupleType
 from symdl.lowering.computation import Computation
 from symdl.lowering.nodes import Lowering
 from symdl.lowering.variants import Variant
@@ -104,10 +105,10 @@ class Scope(Lowering):
             self.builder.serving = (*self.loops, node)
             if isinstance(node.op, P.Item):
                 self.tensors[node] = replace(self.several[node.inputs[0]][node.op.index], source=self._source(node))
-            elif isinstance(node.op, P.Loop | P.Callback):
+            elif isinstance(node.op, P.Loop | P.PythonCall):
                 if node not in self.several:
                     self.several[node] = (
-                        self._loop(node, node.op) if isinstance(node.op, P.Loop) else self._callback(node, node.op)
+                        self._loop(node, node.op) if isinstance(node.op, P.Loop) else self._python_call(node)
                     )
             elif node.op is not None:
                 self.tensors[node] = self._maybe_materialized(node, self._lower(node))
@@ -127,10 +128,18 @@ class Scope(Lowering):
         is_counter = buffer.is_counter(len(self.function.computation.inputs))
         return Tensor(buffer.shape, self.builder.name(whole(buffer)) if is_counter else whole(buffer))
 
-    def _callback(self, node: Variable, op: P.Callback) -> dict[int, Tensor]:
-        number = list(self.function.computation.callbacks).index(op)
-        kinds = [(kind.dtype, kind.broadcastable) for kind in op.gives]
-        return dict(enumerate(self.builder.invoke(number, [self._current(x) for x in node.inputs], kinds)))
+    def _python_call(self, node: Variable) -> dict[int, Tensor]:
+        assert isinstance(node.type, TupleType)
+        results = []
+        for kind, declared in zip(node.type.items, declared_shapes(node)):
+            lengths: list[Expr | None] = [None] * kind.ndim
+            if declared is not None:
+                lengths = [self.builder.as_extent(self._tensor(n).value) for n in declared]
+            results.append((kind.dtype, [E.ONE if flag else n for flag, n in zip(kind.broadcastable, lengths)]))
+        self.builder.serving = (*self.loops, node)
+        self.function.calls.append(node)
+        operands = [self._current(x) for x in node.inputs]
+        return dict(enumerate(self.builder.invoke(len(self.function.calls) - 1, operands, results)))
 
     def _loop(self, node: Variable, op: P.Loop) -> dict[int, Tensor]:
         builder, body, wanted = self.builder, op.body, self.wanted[node]
@@ -223,6 +232,7 @@ class FunctionScope(Scope):
         self.strides = {computation.inputs[n]: steps for n, steps in variant.strides}
         self.operands: dict[Variable, Buffer] = {}
         self.constants: list[Constant] = []
+        self.calls: list[Variable] = []  # of Python, as the routine numbers them
         self.replaced: list[Variable] = []  # shared variables whose new value is a result, as its shape may differ
 
     def run(self) -> None:

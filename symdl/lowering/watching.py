@@ -39,5 +39,5 @@ class Instrument:
     def probed(self, number: int, words: Iterator[int], fetch: Callable[..., np.ndarray]) -> None:
         """Answers a call of Python by one of the added steps."""
 
-    def called_back(self, op: Any, arrays: Sequence[np.ndarray], call: Callable[[], list[np.ndarray]]) -> Any:
+    def called_back(self, node: Any, arrays: Sequence[np.ndarray], call: Callable[[], Sequence[np.ndarray]]) -> Any:
         return call()

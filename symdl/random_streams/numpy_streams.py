@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,16 @@ from symdl.control.state import read_state, write_state
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph.shared_variables import SharedVariable
-from symdl.graph.types import TensorType
+from symdl.graph.types import TensorType, dtype_name
 from symdl.random_streams.base import Streams, as_probabilities, draw_shape, leading_shape, may_wrap, result_dtype
-from symdl.tensor.callbacks import callback
+from symdl.tensor.external import LibraryRoutine, Variables
 from symdl.tensor.layout import as_index, extents, pattern_of, positions
 
 # The Mersenne Twister's state, in the order of `RandomState.get_state`. A graph sees it as uint32 words.
 _STATE = np.dtype([("key", "uint32", 624), ("position", "uint32"), ("has_gauss", "uint32"), ("gauss", "float64")])
 _STATE_TYPE = TensorType("uint32", [False])
 _SLACK = 1e-5  # by which rounding may take a row of probabilities past 1
+Size = tuple[int, ...]
 _scratch = threading.local()  # making a generator costs far more than setting its state
 
 
@@ -54,30 +54,48 @@ class RandomStateSharedVariable(SharedVariable):
         super().set_value(_packed(new_value))
 
 
-def _run(sampler: Callable[..., Any], rank: int, words: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-    """The next state and a sample. The first `rank` arrays are its extents."""
-    if not hasattr(_scratch, "generator"):
-        _scratch.generator = np.random.RandomState(0)
-    generator = _unpacked(words, _scratch.generator)
-    sample = sampler(generator, tuple(map(int, arrays[:rank])), *arrays[rank:])
-    return [_packed(generator), np.asarray(sample)]
+def _distribution(
+    name: str, sampler: Callable[..., Any], last_extent: Callable[..., Variable] | None = None
+) -> LibraryRoutine:
+    """From a state, a size of `rank` extents and some parameters, to the next state and a sample.
+
+    The sample is `sampler(generator, size, dtype, *parameters)`. Its shape is the size, and perhaps a `last_extent`.
+    """
+
+    def draw(words: np.ndarray, *arrays: np.ndarray, rank: int, dtype: str, broadcastable: Any) -> tuple[Any, Any]:
+        if not hasattr(_scratch, "generator"):
+            _scratch.generator = np.random.RandomState(0)
+        generator = _unpacked(words, _scratch.generator)
+        sample = sampler(generator, tuple(map(int, arrays[:rank])), dtype, *arrays[rank:])
+        return _packed(generator), np.asarray(sample)
+
+    def shapes(state: Variable, *operands: Variable, rank: int, **_: Any) -> list[Variables]:
+        size, parameters = operands[:rank], operands[rank:]
+        return [extents(state), [*size, last_extent(*parameters)] if last_extent else size]
+
+    return LibraryRoutine(
+        name, draw, lambda *_, rank, dtype, broadcastable: [_STATE_TYPE, TensorType(dtype, broadcastable)], shapes
+    )
 
 
-def _by_method(method: str, generator: np.random.RandomState, size: tuple[int, ...], *parameters: np.ndarray) -> Any:
-    return getattr(generator, method)(*parameters, size)
+def _by_method(name: str) -> LibraryRoutine:
+    """For a method of `RandomState` that takes its parameters and then a size."""
+    return _distribution(name, lambda generator, size, dtype, *parameters: getattr(generator, name)(*parameters, size))
 
 
-def _float32_uniform(generator: np.random.RandomState, size: tuple[int, ...], low: Any, high: Any) -> np.ndarray:
-    """Rounding must not give `high`, which is outside the range."""
-    sample, low, high = (np.asarray(x, "float32") for x in (generator.uniform(low, high, size), low, high))
-    return np.where(sample == high, np.nextafter(high, low), sample)
+def _uniform(generator: np.random.RandomState, size: Size, dtype: str, low: Any, high: Any) -> Any:
+    sample = generator.uniform(low, high, size)
+    if dtype != "float32":
+        return sample
+    sample, low, high = (np.asarray(x, "float32") for x in (sample, low, high))
+    return np.where(sample == high, np.nextafter(high, low), sample)  # rounding must not leave the range
 
 
-def _choices(generator: np.random.RandomState, size: tuple[int, ...], a: Any, replace: Any, p: np.ndarray) -> Any:
+def _choices(generator: np.random.RandomState, size: Size, dtype: str, a: Any, replace: Any, p: np.ndarray) -> Any:
     return generator.choice(a, size, bool(replace), p if p.size else None)
 
 
-def _permutations(generator: np.random.RandomState, size: tuple[int, ...], n: np.ndarray) -> np.ndarray:
+def _permutations(generator: np.random.RandomState, size: Size, dtype: str, n: np.ndarray) -> np.ndarray:
     rows = np.empty((*size, int(n)), "int64")
     for place in np.ndindex(size):
         rows[place] = generator.permutation(int(n))
@@ -85,7 +103,7 @@ def _permutations(generator: np.random.RandomState, size: tuple[int, ...], n: np
 
 
 def _multinomials(
-    generator: np.random.RandomState, size: tuple[int, ...], n: np.ndarray, pvals: np.ndarray
+    generator: np.random.RandomState, size: Size, dtype: str, n: np.ndarray, pvals: np.ndarray
 ) -> np.ndarray:
     pvals = pvals.astype("float64")
     total = pvals.sum(-1, keepdims=True)
@@ -110,6 +128,12 @@ def _multinomials(
     return counts
 
 
+UNIFORM, CHOICE = _distribution("uniform", _uniform), _distribution("choice", _choices)
+NORMAL, BINOMIAL, RANDINT, POISSON = map(_by_method, ("normal", "binomial", "randint", "poisson"))
+PERMUTATION = _distribution("permutation", _permutations, lambda n: n)
+MULTINOMIAL = _distribution("multinomial", _multinomials, lambda n, pvals: extents(pvals)[-1])
+
+
 class RandomStreams(Streams):
     """Each random variable has a `RandomState` of its own, seeded from the stream's in order of creation.
 
@@ -132,41 +156,29 @@ class RandomStreams(Streams):
         state.set_value(value)
 
     def _draw(
-        self,
-        name: str,
-        sampler: Callable[..., Any],
-        size: Sequence[Variable],
-        parameters: Sequence[Variable],
-        dtype: Any,
-        added: Sequence[Variable] = (),
+        self, distribution: LibraryRoutine, size: Variables, parameters: Variables, dtype: Any, added: Variables = ()
     ) -> Variable:
-        """A new random variable, `sampler(generator, size, *parameters)`, with the `added` extents after `size`."""
-        state, shape = RandomStateSharedVariable(self._deal()), [*size, *added]
-        types = [_STATE_TYPE, TensorType("int64" if may_wrap(dtype) else dtype, pattern_of(shape))]
-        run, old = partial(_run, sampler, len(size)), read_state(state)
-        following, sample = callback(name, run, [old, *size, *parameters], types, shapes=[extents(old), shape])
+        """A new random variable, with the `added` extents after `size`."""
+        state, drawn = RandomStateSharedVariable(self._deal()), "int64" if may_wrap(dtype) else dtype_name(dtype)
+        old, pattern = read_state(state), pattern_of([*size, *added])
+        following, sample = distribution(old, *size, *parameters, rank=len(size), dtype=drawn, broadcastable=pattern)
         return self._adopt(sample, dtype, state, write_state(old, following))
 
-    def _elementwise(self, method: str, size: Any, ndim: int | None, dtype: Any, *given: Any) -> Variable:
-        """A draw by the method of `RandomState` that takes these parameters and then a size."""
-
+    def _elementwise(self, distribution: LibraryRoutine, size: Any, ndim: Any, dtype: Any, *given: Any) -> Variable:
         parameters = [_exact(x) for x in given]
-        return self._draw(method, partial(_by_method, method), draw_shape(size, ndim, *parameters), parameters, dtype)
+        return self._draw(distribution, draw_shape(size, ndim, *parameters), parameters, dtype)
 
     @filter_traceback
     def uniform(
         self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
-        dtype, bounds = result_dtype(dtype, low, high), [_exact(low), _exact(high)]
-        if dtype == "float32":
-            return self._draw("uniform", _float32_uniform, draw_shape(size, ndim, *bounds), bounds, dtype)
-        return self._elementwise("uniform", size, ndim, dtype, *bounds)
+        return self._elementwise(UNIFORM, size, ndim, result_dtype(dtype, low, high), low, high)
 
     @filter_traceback
     def normal(
         self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
-        return self._elementwise("normal", size, ndim, result_dtype(dtype, avg, std), avg, std)
+        return self._elementwise(NORMAL, size, ndim, result_dtype(dtype, avg, std), avg, std)
 
     @filter_traceback
     def binomial(
@@ -179,18 +191,18 @@ class RandomStreams(Streams):
         prob: Any = None,
     ) -> Variable:
         """`prob` is the older name of `p`."""
-        return self._elementwise("binomial", size, ndim, dtype, n, p if prob is None else prob)
+        return self._elementwise(BINOMIAL, size, ndim, dtype, n, p if prob is None else prob)
 
     @filter_traceback
     def random_integers(
         self, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
         """From `low` to `high`, both included."""
-        return self._elementwise("randint", size, ndim, dtype, low, T.cast(high, "int64") + 1)
+        return self._elementwise(RANDINT, size, ndim, dtype, low, T.cast(high, "int64") + 1)
 
     @filter_traceback
     def poisson(self, size: Any = None, lam: Any = 1.0, ndim: int | None = None, dtype: Any = "int64") -> Variable:
-        return self._elementwise("poisson", size, ndim, dtype, lam)
+        return self._elementwise(POISSON, size, ndim, dtype, lam)
 
     @filter_traceback
     def choice(
@@ -208,16 +220,14 @@ class RandomStreams(Streams):
         parameters = [T.as_tensor_variable(x) for x in (a, replace, p)]
         if parameters[0].ndim > 1 or parameters[2].ndim != 1:
             raise user_error(ValueError, "choice takes a scalar or a vector for a, and a vector for p")
-        return self._draw("choice", _choices, draw_shape(size, ndim), parameters, dtype)
+        return self._draw(CHOICE, draw_shape(size, ndim), parameters, dtype)
 
     @filter_traceback
     def permutation(self, size: Any = None, n: Any = 1, ndim: int | None = None, dtype: Any = "int64") -> Variable:
         """Permutations of `arange(n)`, along a new last axis."""
         just_one = (size is None or (isinstance(size, tuple) and not size)) and ndim in (None, 1)
         length = [as_index(n, "n")]
-        return self._draw(
-            "permutation", _permutations, [] if just_one else draw_shape(size, ndim), length, dtype, length
-        )
+        return self._draw(PERMUTATION, [] if just_one else draw_shape(size, ndim), length, dtype, length)
 
     @filter_traceback
     def multinomial(
@@ -226,7 +236,7 @@ class RandomStreams(Streams):
         """For each row of `pvals`, how often each outcome came up in `n` trials."""
         n, pvals = T.as_tensor_variable(n), as_probabilities(pvals, "pvals")
         shape = leading_shape(size, ndim, pvals, n)
-        return self._draw("multinomial", _multinomials, shape, [n, pvals], dtype, extents(pvals)[-1:])
+        return self._draw(MULTINOMIAL, shape, [n, pvals], dtype, extents(pvals)[-1:])
 
     @filter_traceback
     def shuffle_row_elements(self, input: Any) -> Variable:

@@ -20,7 +20,7 @@ from symdl.rewrite.tails import log_of_tail
 from symdl.tensor.constants import constant_value
 from symdl.tensor.conversion import is_float
 from symdl.tensor.creation import ones_like
-from symdl.tensor.determinants import is_det
+from symdl.tensor.determinants import DET
 from symdl.tensor.elementwise import (
     abs_,
     add,
@@ -68,7 +68,7 @@ from symdl.tensor.logarithms import (
 )  # fmt: skip
 from symdl.tensor.reductions import prod, sum
 from symdl.tensor.scalar_op import CAST, ScalarOp, as_dtype, is_map
-from symdl.tensor.special import erfcx, gamma, gammaln, i0, i1, is_iv
+from symdl.tensor.special import IV, erfcx, gamma, gammaln, i0, i1
 
 _DEEPEST = 7
 _FAR = 40  # exp(-_FAR) is lost beside 1, and exp(_FAR) fits a float32
@@ -288,9 +288,9 @@ def _factored_source(x: Variable, depth: int, is_whole: bool) -> Factored | None
             return _reduced(x.op, terms, x.inputs[0])
         case P.Reduce("mul") if is_whole:
             return _factored_product(x)
-        case P.Item() if is_whole and is_det(x):
+        case P.Item(0) if is_whole and x.inputs[0].op == DET.with_options():
             return Factored(*P.items(x.inputs[0])[1:])
-        case P.Item() if is_iv(x):
+        case P.Item(0) if x.inputs[0].op == IV.with_options():
             return Factored(abs_(x.inputs[0].inputs[1]), P.items(x.inputs[0])[1])
     return None
 

@@ -16,8 +16,8 @@ from symdl import tensor as T
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable
 from symdl.sparse.variables import INDEX, SparseVariable, as_sparse_variable, assembled, lines_first, owners
-from symdl.tensor.callbacks import callback
 from symdl.tensor.conversion import is_float
+from symdl.tensor.external import LibraryRoutine, Requirement
 from symdl.tensor.layout import as_shape, extent, extents
 from symdl.tensor.scalar_op import checked
 
@@ -77,20 +77,26 @@ def csm_properties(csm: Any) -> list[Variable]:
     return [x.data, x.indices, x.indptr, T.cast(x.shape, INDEX)]
 
 
-def _sort(line: np.ndarray, place: np.ndarray, lines: np.ndarray, places: np.ndarray) -> list[np.ndarray]:
+def _sort(line: np.ndarray, place: np.ndarray, lines: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, ...]:
     width = max(int(places), 1)
     keys, slots = np.unique(line.astype("int64") * width + place, return_inverse=True)
-    return [slots, keys % width, np.searchsorted(keys, np.arange(lines + 1) * width)]
+    return slots, keys % width, np.searchsorted(keys, np.arange(lines + 1) * width)
+
+
+PATTERN = LibraryRoutine(
+    "sparse_pattern",
+    _sort,
+    types=lambda *operands: [T.TensorType(INDEX, [False])] * 3,
+    extents=lambda line, place, lines, places: [extents(line), None, [lines + 1]],
+    requires=lambda line, place, *_: [Requirement("a row and a column for each entry", T.eq(line.size, place.size))],
+)
 
 
 def sorted_pattern(
     format: str, coordinates: Sequence[Variable], shape: Sequence[Variable]
 ) -> tuple[Variable, SparseVariable]:
     """Which entry each pair of coordinates becomes, and a matrix of zeros with those entries. It calls NumPy."""
-    lines, places = lines_first(format, shape)
-    inputs, types = [*lines_first(format, coordinates), lines, places], [T.TensorType(INDEX, [False])] * 3
-    shapes = [extents(coordinates[0]), None, [lines + 1]]
-    slots, indices, indptr = callback("sparse_pattern", _sort, inputs, types, shapes=shapes)
+    slots, indices, indptr = PATTERN(*lines_first(format, coordinates), *lines_first(format, shape))
     return slots, assembled(format, T.zeros_like(indices), indices, indptr, shape)
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,19 +13,25 @@ from symdl.compile.base import loaded_function
 from symdl.control.loops import loop_op
 from symdl.errors import Origin
 from symdl.graph import Apply, Constant, Variable
+from symdl.graph.primitives import External, PythonCall
 from symdl.graph.shared_variables import Cell
-from symdl.graph.types import TensorType, TupleType
-from symdl.storage.kinds import METHODS, OBJECTS, code_of
+from symdl.graph.types import NullType, TensorType, TupleType
+from symdl.storage import migration
+from symdl.storage.kinds import OBJECTS, code_of
+from symdl.tensor.external import ROUTINES
 from symdl.tensor.scalar_op import BY_NAME, ScalarOp
 from symdl.tensor.special import polygamma_op
-from symdl.transforms.overrides import NullType
 from symdl.transforms.user_ops import Application
+
+Row = TypeVar("Row")
 
 
 def _node(fields: Sequence[Any]) -> Variable:
     _, kind, type, op, name, origin, literals, held, inputs = fields
     x = object.__new__(kind)
     x.type, x.op, x.inputs = TensorType(*type) if isinstance(type, tuple) else type, op, inputs
+    if isinstance(op, External):  # whose routine may have gained results
+        x.type = op.result_type(*inputs)
     x.name, x.origin, x.literals = name, Origin(*origin), literals
     if isinstance(x, Constant):
         x.data = np.require(held, x.dtype, ["C", "A", "O"])  # protocol 5 may give a view of the caller's buffer
@@ -41,17 +47,30 @@ def _cell(value: np.ndarray) -> Cell:
     return made
 
 
-def _scalar_op(name: str) -> ScalarOp:
-    if name.startswith("polygamma"):  # made on demand, as each is another's derivative
-        return polygamma_op(int(name.removeprefix("polygamma")))
-    if name not in BY_NAME:
+def _row(table: Mapping[str, Row], name: str, what: str) -> Row:
+    if name not in table:  # these modules add rows as they are imported
         import symdl.random_streams
         import symdl.sparse
         import symdl.tensor.fft
         import symdl.tensor.nlinalg  # noqa: F401
-    if name not in BY_NAME:
-        raise pickle.UnpicklingError(f"no scalar operation is named {name!r}; import the module that defines it first")
-    return BY_NAME[name]
+    if name not in table:
+        raise pickle.UnpicklingError(f"no {what} is named {name!r}; import the module that defines it first")
+    return table[name]
+
+
+def _scalar_op(name: str) -> ScalarOp:
+    if name.startswith("polygamma"):  # made on demand, as each is another's derivative
+        return polygamma_op(int(name.removeprefix("polygamma")))
+    return _row(BY_NAME, name, "scalar operation")
+
+
+def _external(name: str, options: dict[str, Any]) -> External:
+    return _row(ROUTINES, name, "library routine").with_options(**options)
+
+
+def _callback_of_0_1_0(*fields: Any) -> PythonCall:
+    call = migration.library_call(*fields)
+    return _external(*call) if call else migration.callback(*fields)
 
 
 def _application(op: Any, inputs: Sequence[Variable], outputs: Sequence[Variable], notes: Any) -> Application:
@@ -66,14 +85,17 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "function": loaded_function,
     "cell": _cell,
     "scalar": _scalar_op,
+    "external": _external,
     "loop": loop_op,
     "application": _application,
     "type": TensorType,
     "tuple type": TupleType,
     "null type": lambda why, *like: NullType(why, TensorType(*like)),
+    "method": migration.method,
+    "code": lambda kind: migration.retired if kind in migration.RETIRED_CODE else code_of(kind),
+    # Only 0.1.0 wrote these.
+    "callback": _callback_of_0_1_0,
     "partial": lambda function, args, keywords: partial(function, *args, **keywords),
-    "method": lambda owner, name, is_own: getattr(owner, METHODS[name] if is_own else name),
-    "code": code_of,
 }
 
 

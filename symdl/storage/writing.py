@@ -8,7 +8,7 @@ import pickle
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import cache
 from itertools import chain
 from operator import is_
 from types import FunctionType, MethodType
@@ -20,11 +20,10 @@ from symdl.graph import Constant, Primitive, Tag, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.shared_variables import Cell, SharedVariable, Snapshot
 from symdl.graph.storable import Storable
-from symdl.graph.types import TensorType, TupleType
+from symdl.graph.types import NullType, TensorType, TupleType
 from symdl.storage import VERSION, restore
 from symdl.storage.kinds import METHODS, OBJECTS, VALUES, kind_of
 from symdl.tensor.scalar_op import BY_NAME, ScalarOp
-from symdl.transforms.overrides import NullType
 from symdl.transforms.user_ops import Application
 
 _DESCRIBED = ("type", "op", "inputs", "name", "origin", "literals", "data", "cell", "tag")
@@ -134,7 +133,7 @@ def encoded(value: Any, within: tuple[int, ...] = ()) -> Any:
     kind = type(value)
     if kind in (tuple, list, dict):
         return _encoded_items(value, within)
-    is_code = kind in (partial, MethodType) or (kind in (FunctionType, type) and kind_of(value))
+    is_code = kind is MethodType or (kind in (FunctionType, type) and kind_of(value))
     if not is_code and (isinstance(value, Storable) or not kind.__module__.startswith("symdl.")):
         return value
     is_op = isinstance(value, Primitive | ScalarOp)
@@ -150,8 +149,8 @@ def _described(x: Variable, charges: _Ancestors) -> list[Any]:
     if _PROGRESS.listed.pop(id(x), None) is None:
         charges.variables += [*ancestors, x]
         _PROGRESS.listed.update(dict.fromkeys(map(id, ancestors), earlier))  # type: ignore[arg-type]
-    is_plain = type(x.type) is TensorType and x.type.name is None
-    kind = (x.dtype, x.broadcastable) if is_plain else x.type
+    is_unnamed = type(x.type) is TensorType and x.type.name is None
+    kind = (x.dtype, x.broadcastable) if is_unnamed else x.type
     held = x.data if isinstance(x, Constant) else getattr(x, "cell", None)
     origin = _FileName(x.origin.file), *x.origin[1:]
     return [earlier, *encoded([type(x), kind, x.op, x.name]), origin, *encoded([x.literals, held]), x.inputs]
@@ -199,6 +198,8 @@ def _fields(value: Any) -> tuple[Any, ...] | None:
             return "loop", body.parameters, body.written, sequences, carries, row_extents, stops, truncate
         case Function():
             return "function", value._arguments()
+        case P.External():
+            return "external", value.name, value.keywords
         case TupleType():
             return "tuple type", value.items
         case NullType():
@@ -208,8 +209,6 @@ def _fields(value: Any) -> tuple[Any, ...] | None:
         case Application(node=node):  # the node's own variables would lead back to the callback that this is a part of
             operands = [x if isinstance(x, Constant) else x.type.placeholder(x.name) for x in node.inputs]
             return "application", node.op, operands, [y.type.placeholder(y.name) for y in node.outputs], vars(node.tag)
-        case partial():
-            return "partial", value.func, value.args, value.keywords
         case MethodType():
             is_own = value.__func__.__module__.startswith("symdl.")
             return "method", value.__self__, _METHOD_KINDS[value.__name__] if is_own else value.__name__, is_own

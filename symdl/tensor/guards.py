@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.graph.primitives import Reshape
+from symdl.graph.primitives import External, Reshape, items
 from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.elementwise import eq
-from symdl.tensor.external import computed_by
+from symdl.tensor.external import Batched, LibraryRoutine, Variables
 from symdl.tensor.layout import as_shape, extents, index_constant
 from symdl.tensor.reductions import all as everywhere
 from symdl.tensor.scalar_op import ScalarOp, as_dtype, checked
@@ -46,10 +45,24 @@ def specify_shape(x: Any, shape: Any) -> Variable:
     return having_extents(_specified, x, wanted)
 
 
-def _insist(message: str, *conditions: Any) -> int:
+def _insist(*conditions: Any, message: str) -> int:
     if not all(conditions):
         raise AssertionError(message)
     return 1
+
+
+def _for_all_examples(op: External, size: Variable, *conditions: Batched) -> Variables:
+    (passed,) = items(op(*(everywhere(condition.x) for condition in conditions)))
+    return [Batched(passed, varies=False).stack(size)]
+
+
+ASSERT = LibraryRoutine(
+    "assert",
+    _insist,
+    types=lambda *conditions, message: [TensorType("int64", ())],
+    extents=lambda *conditions, message: [[]],
+    batching=_for_all_examples,
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +73,7 @@ class Assert(Storable):
 
     def __call__(self, value: Any, *conditions: Any) -> Variable:
         tests = [with_axes(condition, "a condition of Assert", 0, 0) for condition in conditions]
-        passed = computed_by("assert", partial(_insist, self.msg), tests, TensorType("int64", ()), [])
+        (passed,) = ASSERT(*tests, message=str(self.msg))
         return provided(_specified, passed, as_tensor_variable(value))
 
 

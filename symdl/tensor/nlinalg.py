@@ -4,56 +4,41 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from symdl.errors import NullTypeGradError, user_error
+from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.types import TensorType
 from symdl.tensor.constants import constant_value, normalize_axis
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import identity_like
-from symdl.tensor.determinants import det
+from symdl.tensor.determinants import det, matrix_inverse
 from symdl.tensor.diagonals import diag, diagonal, triu
 from symdl.tensor.diagonals import trace as trace
 from symdl.tensor.elementwise import eq, minimum, switch
-from symdl.tensor.external import computed_by, in_two_steps, several_computed_by
-from symdl.tensor.guards import one_of, provided, with_axes
-from symdl.tensor.layout import concatenate, dimshuffle, extents, flatten, product, reshape
+from symdl.tensor.external import Gradients, LibraryRoutine, Requirement, Variables, in_two_steps
+from symdl.tensor.guards import one_of, with_axes
+from symdl.tensor.layout import concatenate, dimshuffle, extent, extents, flatten, product, reshape
 from symdl.tensor.linear_algebra import (
-    Variables,
     are_repeated,
     as_floats,
     inverse_gaps,
-    inverse_gradient,
-    inverse_or,
     of_eigenvalues,
-    onto_triangle,
     or_zeros,
-    rounding_of,
-    shared_among_repeats,
+    result_types,
+    square,
     symmetric_from,
-    typed_like,
     used_columns,
 )  # fmt: skip
 from symdl.tensor.products import dot
-from symdl.tensor.scalar_op import checked, in_common_dtype
+from symdl.tensor.scalar_op import in_common_dtype
 from symdl.tensor.slinalg import solve, solve_upper_triangular
+from symdl.tensor.spectra import eigh, leading_columns, of_singular_values, svd
 
 alloc_diag, extract_diag = diag, diagonal
-Gradients = Sequence[Variable | None]
-
-_only_leading = checked(
-    "only_leading", NullTypeGradError, "the vectors that complete a basis in svd or qr are arbitrary, with no gradient"
-)
-
-
-def matrix_inverse(x: Any) -> Variable:
-    x = as_floats(x, "matrix_inverse")
-    return computed_by("matrix_inverse", np.linalg.inv, [x], x.type, extents(x), inverse_gradient)
 
 
 def _of_dropped_values(a: Variable, rcond: Variable, g: Variable) -> Variable:
@@ -61,8 +46,8 @@ def _of_dropped_values(a: Variable, rcond: Variable, g: Variable) -> Variable:
     u, s, vt = svd(a, full_matrices=False)
     is_kept, kept = s > rcond * s[:1].sum(), s[:, None]
     first = switch(is_kept[:, None] & ~is_kept, s / kept / (kept - s) / (kept + s), 0)
-    second, turned = switch(is_kept[:, None], first * s / kept, 0), u.T @ g @ vt.T
-    return u @ (turned.T * (first + first.T) + turned * (second + second.T)) @ vt
+    second, rotated = switch(is_kept[:, None], first * s / kept, 0), u.T @ g @ vt.T
+    return u @ (rotated.T * (first + first.T) + rotated * (second + second.T)) @ vt
 
 
 def _pinv_gradient(inputs: Variables, results: Variables, gradients: Variables) -> Sequence[Any]:
@@ -74,31 +59,21 @@ def _pinv_gradient(inputs: Variables, results: Variables, gradients: Variables) 
     return [found if is_negligible else found + _of_dropped_values(a, rcond, g), None]
 
 
+PINV = LibraryRoutine(
+    "pinv",
+    np.linalg.pinv,
+    types=lambda a, rcond: [a.type.clone(broadcastable=a.broadcastable[::-1])],
+    extents=lambda a, rcond: [extents(a)[::-1]],
+    gradient=_pinv_gradient,
+)
+
+
 def pinv(x: Any, rcond: Any = 1e-15) -> Variable:
     """The pseudo-inverse. Singular values below `rcond` times the largest count as zero."""
-    x = as_floats(x, "pinv")
-    return computed_by("pinv", np.linalg.pinv, [x, as_tensor_variable(rcond)], x.T.type, extents(x.T), _pinv_gradient)
+    return PINV(as_floats(x, "pinv"), with_axes(rcond, "the rcond of pinv", 0, 0))[0]
 
 
-def _eigensystem(name: str, function: Callable[..., Any], a: Any, gradient: Callable[..., Any]) -> list[Variable]:
-    a = as_floats(a, name)
-    return several_computed_by(name, function, [a], typed_like(a, 1, 2), gradient, [extents(a)[:1], extents(a)])
-
-
-def _eigh_gradient(lower: bool, _: Variables, results: Variables, gradients: Gradients) -> Variables:
-    (w, v), (of_w, of_v) = results, or_zeros(gradients, results)
-    scaled = v * of_eigenvalues(of_w, w)
-    scaled = scaled if gradients[1] is None else scaled + v @ (inverse_gaps(w, used_columns(of_v)) * (v.T @ of_v))
-    return [onto_triangle(scaled @ v.T, lower)]
-
-
-def eigh(a: Any, UPLO: str = "L") -> list[Variable]:
-    """The ascending eigenvalues, and the eigenvectors in columns, of the symmetric matrix with this triangle."""
-    function = partial(np.linalg.eigh, UPLO=one_of(UPLO, ("L", "U"), "UPLO"))
-    return _eigensystem("eigh", function, a, partial(_eigh_gradient, UPLO == "L"))
-
-
-def _real_eig(a: np.ndarray) -> Sequence[np.ndarray]:
+def _real_eig(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     w, v = np.linalg.eig(a)
     if np.any(w.imag):
         raise ValueError("the matrix has complex eigenvalues, and tensors hold only real numbers")
@@ -113,64 +88,52 @@ def _eig_gradient(_: Variables, results: Variables, gradients: Gradients) -> Var
     return [switch(is_defective, np.nan, solve(switch(is_defective, identity_like(v), v.T), inner @ v.T))]
 
 
+EIG = LibraryRoutine(
+    "eig",
+    _real_eig,
+    types=lambda a: result_types(a, 1, 2),
+    extents=lambda a: [extents(a)[:-1], extents(a)],
+    requires=square,
+    gradient=_eig_gradient,
+)
+
+
 def eig(x: Any) -> list[Variable]:
     """The eigenvalues, which must be real, and the eigenvectors in columns."""
-    return _eigensystem("eig", _real_eig, x, _eig_gradient)
+    return EIG(as_floats(x, "eig"))
 
 
-def _leading(g: Variable, k: Variable) -> Variable:
-    """The gradient of the first `k` columns of a basis, whose other columns must have none."""
-    return provided(_only_leading, eq(g[:, k:], 0), g[:, :k])
-
-
-def _values_gradient(inputs: Variables, _: Variables, gradients: Variables) -> Variables:
-    u, s, vt = svd(inputs[0], full_matrices=False)
-    return [u * shared_among_repeats(gradients[0], s) @ vt]
-
-
-def _svd_gradient(full: bool, _: Variables, results: Variables, gradients: Gradients) -> Variables:
-    (u, s, vt), (of_u, of_s, of_vt) = results, or_zeros(gradients, results)
-    v, of_v, k = vt.T, of_vt.T, s.shape[0]
-    used_u, used_v = used_columns(of_u)[:k], used_columns(of_v)[:k]
-    if full:
-        u, v, of_u, of_v = u[:, :k], v[:, :k], _leading(of_u, k), _leading(of_v, k)
-
-    def from_left(u: Variable, of_u: Variable, v: Variable, used: Variable) -> Variable:
-        turned = u.T @ of_u
-        share = s / switch(eq(s + s[:, None], 0), 1, s + s[:, None])
-        within = u @ (inverse_gaps(s, used) * share * (turned - turned.T))
-        return (within + (of_u - u @ turned) * inverse_or(s, s <= rounding_of(s), used & (u.shape[0] > k))) @ v.T
-
-    total = u * shared_among_repeats(of_s, s) @ v.T
-    total = total if gradients[0] is None else total + from_left(u, of_u, v, used_u)
-    return [total if gradients[2] is None else total + from_left(v, of_v, u, used_v).T]
-
-
-def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
-    """As `numpy.linalg.svd`: U, the singular values and V transposed, or the values alone."""
-    a, full = as_floats(a, "svd"), bool(full_matrices)
-    m, n = extents(a)
-    k = minimum(m, n)
-    if not compute_uv:
-        return computed_by("svd", np.linalg.svdvals, [a], typed_like(a, 1)[0], [k], _values_gradient)
-    function, shapes = partial(np.linalg.svd, full_matrices=full), [(m, m if full else k), (k,), (n if full else k, n)]
-    return several_computed_by("svd", function, [a], typed_like(a, 2, 1, 2), partial(_svd_gradient, full), shapes)
-
-
-def _qr_gradient(complete: bool, inputs: Variables, results: Variables, gradients: Gradients) -> Variables:
+def _qr_gradient(inputs: Variables, results: Variables, gradients: Gradients, mode: str) -> Variables:
     """The first k columns settle Q and a square part of R. Any others are only multiplied by Q."""
     (a,), (q, r), (of_q, of_r) = inputs, results, or_zeros(gradients, results)
     k = minimum(*extents(a))
     used, of_r = used_columns(of_q)[:k] | used_columns(of_r.T)[:k], triu(of_r)
-    if complete:
-        q, of_q, r, of_r = q[:, :k], _leading(of_q, k), r[:k], of_r[:k]
+    if mode == "complete":
+        q, of_q, r, of_r = q[:, :k], leading_columns(of_q, k), r[:k], of_r[:k]
     of_q = of_q + a[:, k:] @ of_r[:, k:].T
-    turned = of_q + q @ symmetric_from(r[:, :k] @ of_r[:, :k].T - of_q.T @ q, lower=True)
+    adjusted = of_q + q @ symmetric_from(r[:, :k] @ of_r[:, :k].T - of_q.T @ q, lower=True)
     # A column that depends on earlier ones leaves its vector arbitrary, and with it all later ones.
     is_lost = abs(diagonal(r)) <= 32 * float(np.finfo(a.dtype).eps) * r[:, :k].norm(2, axis=0)
-    square = r[:, :k] + diag(switch(is_lost, r[:, :k].norm(2) + 1, 0))
-    found = concatenate([solve_upper_triangular(square, turned.T).T, q @ of_r[:, k:]], 1)
+    triangle = r[:, :k] + diag(switch(is_lost, r[:, :k].norm(2) + 1, 0))
+    found = concatenate([solve_upper_triangular(triangle, adjusted.T).T, q @ of_r[:, k:]], 1)
     return [switch((used & (is_lost.astype("int64").cumsum() > 0)).any(), np.nan, found)]
+
+
+def _qr_extents(a: Variable, mode: str) -> list[Variables]:
+    m, n = extents(a)
+    k = m if mode == "complete" else minimum(m, n)
+    return [[m, k], [k, n]]
+
+
+QR = LibraryRoutine(
+    "qr", np.linalg.qr, types=lambda a, mode: result_types(a, 2, 2), extents=_qr_extents, gradient=_qr_gradient
+)
+RAW_QR = LibraryRoutine(
+    "raw_qr",
+    lambda a: np.linalg.qr(a, "raw"),
+    types=lambda a: result_types(a, 2, 1),
+    extents=lambda a: [extents(a)[::-1], [minimum(*extents(a))]],
+)
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
@@ -178,16 +141,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     a = as_floats(a, "qr")
     if one_of(mode, ("reduced", "complete", "r", "raw"), "the mode of qr") == "r":
         return qr(a)[1]
-    (m, n), function = extents(a), partial(np.linalg.qr, mode=mode)
-    k = m if mode == "complete" else minimum(m, n)
-    if mode == "raw":
-        return several_computed_by("qr", function, [a], typed_like(a, 2, 1), None, [(n, m), (k,)])
-    gradient = partial(_qr_gradient, mode == "complete")
-    return several_computed_by("qr", function, [a], typed_like(a, 2, 2), gradient, [(m, k), (k, n)])
-
-
-def _least_squares(a: np.ndarray, b: np.ndarray, rcond: np.ndarray) -> Sequence[Any]:
-    return np.linalg.lstsq(a, b, float(rcond))
+    return RAW_QR(a) if mode == "raw" else QR(a, mode=mode)
 
 
 def _lstsq_gradient(inputs: Variables, results: Variables, gradients: Gradients) -> Gradients:
@@ -202,8 +156,20 @@ def _lstsq_gradient(inputs: Variables, results: Variables, gradients: Gradients)
         weighted = 2 * misfit * concatenate([of_residuals, x.sum(axis=0).zeros_like()])[: x.shape[1]]
         of_a, of_b = of_a - weighted @ x.T, of_b + weighted
     if of_s is not None:
-        of_a = of_a + _values_gradient([a], [], [of_s])[0]
+        of_a = of_a + of_singular_values(a, of_s)
     return [of_a, reshape(of_b, extents(b)), None]
+
+
+LSTSQ = LibraryRoutine(
+    "lstsq",
+    lambda a, b, rcond: np.linalg.lstsq(a, b, float(rcond)),
+    types=lambda a, b, rcond: [*result_types(a, b.ndim, 1), TensorType("int64", ()), *result_types(a, 1)],
+    extents=lambda a, b, rcond: [[extent(a, 1), *extents(b)[1:]], None, [], [minimum(*extents(a))]],
+    requires=lambda a, b, rcond: [
+        Requirement("operands with equally many rows", eq(extent(a, 0), extent(b, 0)), np.linalg.LinAlgError)
+    ],
+    gradient=_lstsq_gradient,
+)
 
 
 def lstsq(x: Any = None, y: Any = None, rcond: Any = -1) -> Any:
@@ -211,9 +177,7 @@ def lstsq(x: Any = None, y: Any = None, rcond: Any = -1) -> Any:
     if x is None and y is None:
         return lstsq
     a, b = in_common_dtype(as_floats(x, "lstsq"), as_floats(y, "the right-hand side of lstsq", 1))
-    types = [*typed_like(a, b.ndim, 1), TensorType("int64", ()), *typed_like(a, 1)]
-    shapes = [[extents(a)[1], *extents(b)[1:]], None, (), [minimum(*extents(a))]]
-    return several_computed_by("lstsq", _least_squares, [a, b, rcond], types, _lstsq_gradient, shapes)
+    return LSTSQ(a, b, rcond)
 
 
 def matrix_dot(*args: Any) -> Variable:
@@ -239,8 +203,8 @@ def norm(x: Any, ord: Any = None) -> Variable:
     if x.ndim == 1 and not isinstance(order, str):
         return x.norm(order)
     if x.ndim == 1 or order not in (1, -1, 2, -2, math.inf, -math.inf, "nuc"):
-        raise user_error(ValueError, f"a {('vector', 'matrix')[x.ndim - 1]} has no norm of order {ord!r}")
-    sizes = abs(svd(x, compute_uv=False)) if order in (2, -2, "nuc") else abs(x).sum(axis=int(abs(order) != 1))
+        raise user_error(ValueError, f"a {'vector' if x.ndim == 1 else 'matrix'} has no norm of order {ord!r}")
+    sizes = abs(svd(x, compute_uv=False)) if order in (2, -2, "nuc") else abs(x).sum(axis=0 if abs(order) == 1 else 1)
     return sizes.sum() if order == "nuc" else sizes.max() if order > 0 else sizes.min()
 
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
 from symdl.graph import Variable
-from symdl.graph.primitives import Item
+from symdl.graph.primitives import External, items
+from symdl.graph.types import NullType
 from symdl.tensor import approximations
 from symdl.tensor.approximations import bessel_i, bessel_j, from_scipy
 from symdl.tensor.creation import fill
 from symdl.tensor.elementwise import add, eq, exp, log, maximum, sgn, sqr, switch
-from symdl.tensor.external import computed_by, several_computed_by
-from symdl.tensor.layout import extents
+from symdl.tensor.external import Batched, Gradients, LibraryRoutine, Variables
+from symdl.tensor.layout import dimshuffle, extents
 from symdl.tensor.scalar_op import ScalarOp, as_dtype, builtin, floating, in_common_dtype
 
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
@@ -63,82 +62,80 @@ i1: ScalarOp = _special("i1", lambda x, y: i0(x) - _over_argument(y, x), partial
 j0: ScalarOp = _special("j0", lambda x, y: -j1(x), partial(bessel_j, 0))
 j1: ScalarOp = _special("j1", lambda x, y: j0(x) - _over_argument(y, x), partial(bessel_j, 1))
 
-Slope = Callable[[Variable, Variable], Variable]
-
 
 def _null_gradient(order: Variable) -> Variable:
-    from symdl.transforms.overrides import NullType  # which is built on this package
-
     return NullType("the order of a Bessel or incomplete gamma function has no gradient", order.type)()
 
 
-def _by_argument(slope: Slope, inputs: Sequence[Variable], _: Any, gradients: Sequence[Variable]) -> list[Any]:
-    return [_null_gradient(inputs[0]), gradients[0] * slope(*inputs)]
-
-
 def _order_and_argument(order: Any, x: Any) -> tuple[Variable, Variable]:
+    """The argument has the shape of the result, and the order broadcasts against it."""
     order, x = (as_dtype(z, floating(z.dtype)) for z in in_common_dtype(order, x))
     return order, fill(order, x)
 
 
-def _of_order(name: str, slope: Slope, order: Any, x: Any) -> Variable:
+def _elementwise_batch(op: External, size: Variable, order: Batched, x: Batched) -> Variables:
+    orders, stack = order.padded, x.stack(size)
+    added = "x" * (stack.ndim - orders.ndim)
+    return items(op(dimshuffle(orders, [0, *added, *range(1, orders.ndim)]), stack))
+
+
+def _of_order(name: str, slope: Callable[[Variable, Variable], Variable]) -> LibraryRoutine:
     """A SciPy function of an order and an argument. Only the argument has a gradient."""
-    order, x = _order_and_argument(order, x)
-    return computed_by(name, partial(from_scipy, name), [order, x], x.type, extents(x), partial(_by_argument, slope))
+    return LibraryRoutine(
+        name,
+        partial(from_scipy, name),
+        types=lambda order, x: [x.type],
+        extents=lambda order, x: [extents(x)],
+        gradient=lambda inputs, _, gradients: [_null_gradient(inputs[0]), gradients[0] * slope(*inputs)],
+        batching=_elementwise_batch,
+    )
 
 
-def _iv_slope(v: Variable, x: Variable) -> Variable:
-    return (iv(v - 1, x) + iv(v + 1, x)) / 2
+def _gamma_density(k: Variable, x: Variable) -> Variable:
+    return exp((k - 1) * log(switch(eq(k, 1), 1, x)) - x - gammaln(k))
 
 
-def _jv_slope(v: Variable, x: Variable) -> Variable:
-    return (jv(v - 1, x) - jv(v + 1, x)) / 2
-
-
-def _gamma_density(sign: int, k: Variable, x: Variable) -> Variable:
-    return sign * exp((k - 1) * log(switch(eq(k, 1), 1, x)) - x - gammaln(k))
-
-
-def _iv_and_scaled(v: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
-    return [from_scipy("iv", v, x), from_scipy("ive", v, x)]
-
-
-def _iv_gradient(inputs: Sequence[Variable], results: Any, gradients: Sequence[Variable | None]) -> list[Any]:
+def _iv_gradient(inputs: Variables, results: Variables, gradients: Gradients) -> Gradients:
     (v, x), (of_value, of_scaled) = inputs, gradients
-    parts = [] if of_value is None else [of_value * _iv_slope(v, x)]
+    slope, scaled_slope = ((below + above) / 2 for below, above in zip(IV(v - 1, x), IV(v + 1, x)))
+    parts = [] if of_value is None else [of_value * slope]
     if of_scaled is not None:
-        parts.append(of_scaled * ((_iv_pair(v - 1, x)[1] + _iv_pair(v + 1, x)[1]) / 2 - sgn(x) * results[1]))
+        parts.append(of_scaled * (scaled_slope - sgn(x) * results[1]))
     return [_null_gradient(v), add(*parts)]
 
 
-def _iv_pair(v: Any, x: Any) -> list[Variable]:
-    """The function, and the same times exp(-abs(x)), from which its logarithm is taken."""
-    v, x = _order_and_argument(v, x)
-    return several_computed_by("iv", _iv_and_scaled, [v, x], [x.type] * 2, _iv_gradient, [extents(x)] * 2)
-
-
-def is_iv(x: Variable) -> bool:
-    return x.op == Item(0) and getattr(x.inputs[0].op, "gradient", None) is _iv_gradient
+# Its second result is the first times exp(-abs(x)), from which the stability rules take its logarithm.
+IV = LibraryRoutine(
+    "iv",
+    lambda v, x: (from_scipy("iv", v, x), from_scipy("ive", v, x)),
+    types=lambda v, x: [x.type, x.type],
+    extents=lambda v, x: [extents(x), extents(x)],
+    gradient=_iv_gradient,
+    batching=_elementwise_batch,
+)
+JV = _of_order("jv", lambda v, x: (jv(v - 1, x) - jv(v + 1, x)) / 2)
+GAMMAINC = _of_order("gammainc", _gamma_density)
+GAMMAINCC = _of_order("gammaincc", lambda k, x: -_gamma_density(k, x))
 
 
 def iv(v: Any, x: Any) -> Variable:
     """The modified Bessel function of the first kind, of real order."""
-    return _iv_pair(v, x)[0]
+    return IV(*_order_and_argument(v, x))[0]
 
 
 def jv(v: Any, x: Any) -> Variable:
     """The Bessel function of the first kind, of real order."""
-    return _of_order("jv", _jv_slope, v, x)
+    return JV(*_order_and_argument(v, x))[0]
 
 
 def gammainc(k: Any, x: Any) -> Variable:
     """The regularised lower incomplete gamma function."""
-    return _of_order("gammainc", partial(_gamma_density, 1), k, x)
+    return GAMMAINC(*_order_and_argument(k, x))[0]
 
 
 def gammaincc(k: Any, x: Any) -> Variable:
     """The regularised upper incomplete gamma function."""
-    return _of_order("gammaincc", partial(_gamma_density, -1), k, x)
+    return GAMMAINCC(*_order_and_argument(k, x))[0]
 
 
 def gammal(k: Any, x: Any) -> Variable:

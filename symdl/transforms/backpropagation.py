@@ -129,12 +129,15 @@ def _through_several(
     wanted = [x in useful and is_float(x) for x in sources]
     if isinstance(node.op, P.Loop):
         return _through_loop(node, node.op, gradients, wanted) if any(wanted) else ()
-    if isinstance(node.op, P.Callback) and node.op.gradient is not None:
+    if isinstance(node.op, P.External) and node.op.routine.gradient:
+        parts = node.op.routine.gradient(node.inputs, P.items(node), gradients, **node.op.keywords)
+    elif isinstance(node.op, P.Callback) and node.op.gradient:
         parts = node.op.gradient(node.inputs, P.items(node), gradients)
-        return ((x, _Cotangent(T.as_tensor_variable(part))) for x, part in zip(sources, parts) if part is not None)
-    if any(wanted):
+    elif any(wanted):
         raise user_error(NullTypeGradError, f"{node.op and node.op.name} has no gradient", node.origin)
-    return ()
+    else:
+        return ()
+    return ((x, _Cotangent(T.as_tensor_variable(part))) for x, part in zip(sources, parts) if part is not None)
 
 
 def like_gradient_of(g: Variable, x: Variable) -> Variable:

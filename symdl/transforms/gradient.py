@@ -15,12 +15,13 @@ from symdl.garbage import without_collections
 from symdl.graph import Variable, mentioned, mentioning, replace, toposort
 from symdl.graph.compound import Compound
 from symdl.graph.primitives import Iota
+from symdl.graph.types import NullType
 from symdl.rewrite import stabilize
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import count, extents
 from symdl.transforms.backpropagation import backpropagate, like_gradient_of
 from symdl.transforms.batching import vectorize
-from symdl.transforms.overrides import DisconnectedType, NullType, disconnected_type
+from symdl.transforms.overrides import DisconnectedType, disconnected_type
 
 
 @without_collections()

@@ -10,7 +10,7 @@ from symdl.analysis.shapes import Shapes
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph import primitives as P
-from symdl.graph.types import TensorType
+from symdl.graph.types import NullType
 from symdl.rewrite.engine import node_rule
 from symdl.tensor.callbacks import Gradient
 from symdl.tensor.constants import constant_value
@@ -32,14 +32,6 @@ class DisconnectedType:
 
 
 disconnected_type = DisconnectedType()
-
-
-class NullType(TensorType):
-    """The type of a gradient that does not exist. `grad` refuses to give a result that needs one."""
-
-    def __init__(self, why_null: str = "a gradient is undefined", like: TensorType | None = None) -> None:
-        super().__init__(like and like.dtype, like.broadcastable if like else ())
-        self.why_null = why_null
 
 
 def grad_undefined(op: Any, x_pos: int, x: Variable, comment: str = "") -> Variable:

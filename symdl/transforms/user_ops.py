@@ -18,14 +18,13 @@ from symdl.errors import MissingInputError, NullTypeGradError, filter_traceback,
 from symdl.graph import Apply, Constant, Variable, mentioning, replace, toposort
 from symdl.graph.shared_variables import SharedVariable
 from symdl.graph.storable import Storable
-from symdl.graph.types import TensorType
+from symdl.graph.types import NullType, TensorType
 from symdl.tensor.callbacks import callback
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import extents
 from symdl.transforms.gradient import Lop
 from symdl.transforms.overrides import (
     DisconnectedType,
-    NullType,
     checked_gradients,
     disconnected_grad,
     disconnected_type,
@@ -54,17 +53,17 @@ class Application:
     """The callback behind one node of a user's operation."""
 
     def __init__(self, node: Apply) -> None:
-        self.node, self.user_op = node, node.op
+        self.node = node
 
     def __call__(self, *arrays: np.ndarray) -> list[Any]:
         storage: list[list[Any]] = [[None] for _ in self.node.outputs]
-        self.user_op.perform(self.node, list(arrays), storage)
+        self.node.op.perform(self.node, list(arrays), storage)
         return [cell[0] for cell in storage]
 
     def gradient(self, inputs: Sequence[Variable], results: Sequence[Variable], given: Any) -> list[Variable | None]:
         gradients = [g or (disconnected_type if is_float(y) else _zeros_for(y)) for y, g in zip(results, given)]
-        found = self.user_op.L_op(list(inputs), list(results), gradients)
-        return checked_gradients(str(self.user_op), inputs, found)
+        found = self.node.op.L_op(list(inputs), list(results), gradients)
+        return checked_gradients(str(self.node.op), inputs, found)
 
 
 class Op(Storable):
@@ -114,7 +113,9 @@ class Op(Storable):
         run, pattern = Application(node), connection_pattern and connection_pattern(node)
         inputs = _cut_where_unconnected(node.inputs, pattern)
         types = [y.type for y in node.outputs]
-        results = callback(str(self), run, inputs, types, run.gradient, shapes, self.has_effect)
+        results = callback(
+            str(self), run, inputs, types, run.gradient, shapes, has_effect=self.has_effect, user_op=self
+        )
         return _cut_where_unconnected(results, list(zip(*pattern)) if pattern else None)
 
     def _properties(self) -> dict[str, Any] | None:

@@ -9,8 +9,6 @@ from tests.support.paths import ROOT
 
 STILL_TO_UNTIE = [
     ("symdl.transforms.loop_gradient", "symdl"),
-    ("symdl.tensor.special", "symdl.transforms.overrides"),
-    ("symdl.tensor.callbacks", "symdl.tensor"),
 ]
 
 

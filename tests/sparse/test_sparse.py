@@ -7,8 +7,13 @@ import scipy.sparse as sp
 import symdl
 import symdl.tensor as T
 from symdl import sparse as S
+from symdl.graph.primitives import External
 
 FORMATS = pytest.mark.parametrize("format", ["csr", "csc"])
+
+
+def calls_python(f):
+    return any(isinstance(x.op, External) for x in f.computation.nodes)
 
 
 def sample(shape, format="csr", density=0.4, seed=0):
@@ -88,7 +93,7 @@ def test_a_gradient_step_keeps_the_pattern_of_a_shared_matrix(format):
     expected = 2 * (W @ D) @ D.T * (dense(W) != 0)
     np.testing.assert_allclose(dense(step()), expected)
     np.testing.assert_allclose(dense(weights.get_value()), dense(W) - 0.1 * expected)
-    assert weights.get_value().nnz == W.nnz and not step.computation.callbacks
+    assert weights.get_value().nnz == W.nnz and not calls_python(step)
 
 
 def untidy(matrix):
@@ -144,7 +149,7 @@ def test_entries_that_are_only_unsorted_keep_their_order_and_need_no_sorting():
     weights = symdl.shared(sp.csr_matrix(([1.0, 2, 3], [2, 0, 1], [0, 3])))
     data, *pattern = S.csm_properties(weights)
     step = symdl.function([], data, updates={weights: S.sqr(S.CSR(data + 1, *pattern))})
-    assert [step().tolist(), step().tolist()] == [[1, 2, 3], [4, 9, 16]] and not step.computation.callbacks
+    assert [step().tolist(), step().tolist()] == [[1, 2, 3], [4, 9, 16]] and not calls_python(step)
 
 
 DROPPING = {
@@ -207,7 +212,7 @@ def test_products_call_no_python_and_take_any_shape_and_format():
     x, w = S.csr_matrix("x", "float32"), T.fmatrix("w")
     y = S.dot(x, w)
     f = symdl.function([x, w], [y, symdl.grad((y**2).sum(), w)], allow_input_downcast=True)
-    assert not f.computation.callbacks
+    assert not calls_python(f)
     for shape, format in [((300, 200), "csr"), ((1, 7), "coo"), ((0, 3), "csc")]:
         X, W = sample(shape, format, 0.1), np.random.default_rng(0).uniform(size=(shape[1], 19))
         product, gradient = f(w=W, x=X)

@@ -29,7 +29,7 @@ def collectives(_):
     for mode in ("FAST_RUN", "FAST_COMPILE", "DebugMode"):
         for found, right in zip(symdl.function([x], outputs, mode=mode)(own), wanted, strict=True):
             np.testing.assert_allclose(found, right, rtol=1e-12)
-    assert len(symdl.function([x], several[:4]).computation.callbacks) == 1
+    assert sum(isinstance(y.op, symdl.graph.primitives.Callback) for y in symdl.graph.toposort(several[:4])) == 1
     extremes = symdl.function([x], [all_reduce(x, "max"), all_reduce(x, "min")])
     np.testing.assert_array_equal(extremes([np.nan if r == rank() else 1 for r in range(n)]), np.full((2, n), np.nan))
     if symdl.config.device != "cpu":

@@ -93,9 +93,11 @@ class _Probes(Instrument):
             for s in unseen
         )
 
-    def called_back(self, op: Any, arrays: Sequence[np.ndarray], call: Callable[[], list[np.ndarray]]) -> Any:
+    def called_back(
+        self, node: Variable, arrays: Sequence[np.ndarray], call: Callable[[], Sequence[np.ndarray]]
+    ) -> Any:
         operands = [np.array(x) for x in arrays]  # before the call, which may change them
-        self.recording.add(op, operands, results := [np.array(x) for x in call()])
+        self.recording.add(node, operands, results := [np.array(x) for x in call()])
         return results
 
 
@@ -112,7 +114,7 @@ class _KernelChecker(Replay):
             value = np.array(value)
             self._compare(node, shown, ChainMap({node: value}, values), iterations)  # type: ignore[arg-type]
             value[shown.places] = shown.elements if node.ndim else shown.elements[0]
-        if (iterations, node) in self.probes.shown or isinstance(node.op, P.Callback):
+        if (iterations, node) in self.probes.shown or isinstance(node.op, P.PythonCall):
             self.trusted[iterations, node] = value
         return value
 

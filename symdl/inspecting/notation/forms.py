@@ -16,8 +16,7 @@ from symdl.codegen.ir.expr import ONE, ZERO, Expr
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.inspecting.notation import terms as B
-from symdl.inspecting.notation.callbacks import described
-from symdl.inspecting.notation.terms import INFIX, Maker, Part, Term, Weight, plain_name, quoted, separated
+from symdl.inspecting.notation.terms import INFIX, Maker, Part, Term, Weight, plain_name, printable, quoted, separated
 from symdl.tensor.scalar_op import CAST, is_guard, is_map
 
 _PREFIX = {"neg": "-", "invert": "~"}
@@ -52,8 +51,16 @@ def _factors(pair: Sequence[Term]) -> list[Term]:
     return factors
 
 
+def _name_and_options(op: P.PythonCall) -> tuple[str, list[str]]:
+    name, options = op.name, op.keywords if isinstance(op, P.External) else {}
+    if op.user_op is not None and (properties := op.user_op._properties()) is not None:
+        name, options = type(op.user_op).__name__, properties
+    shown = [f"{quoted(key)}={printable(plain_name(x, repr))}" for key, x in options.items() if not callable(x)]
+    return quoted(plain_name(name)), shown
+
+
 def _assertion(condition: Term) -> Term | None:
-    """The callback of the `Assert` that a guard's condition comes from."""
+    """The call of the `Assert` that a guard's condition comes from."""
     for _ in range(_DEEPEST_BOUND):
         if condition.meant.operation == "'assert'()":
             return condition.meant
@@ -125,8 +132,8 @@ class Forms(Maker):
                 return self.term("ifelse", parts, B.CHOICE)
             case P.Item(index):
                 return self.view("item", x, f"[{index}]")
-            case P.Callback():
-                name, settings = described(node.op)  # which may be any name, even a primitive's
+            case P.External() | P.Callback():
+                name, settings = _name_and_options(node.op)  # which may be any name, even a primitive's
                 return self.call(name, *operands, *settings, operation=f"{name}()")
         op: Any = node.op
         given = dataclasses.asdict(op).items()  # a correlation's strides and dilations

@@ -45,7 +45,7 @@ class EmulatedFunction(CompiledFunction):
     def _load(self, *variant):
         self._loaded.append(variant)
 
-    def _attempt(self, leaves, variant, binary, routine, constants):
+    def _attempt(self, leaves, variant, binary, routine, constants, calls):
         """The status, and the results of a call that succeeds."""
         extents, operands = variant.extents([x.shape for x in leaves]), [*leaves, *constants]
         if extents is None:
