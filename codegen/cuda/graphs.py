@@ -38,26 +38,26 @@ class Launcher:
 
 
 @dataclass(eq=False)
-class _Piece:
+class _Command:
     number: int
-    before: int = 0  # a bit for each piece that it follows, however indirectly
+    before: int = 0  # a bit for each command that it follows, however indirectly
     ends: Sequence[Any] = ()  # its last nodes
 
-    def follows(self, other: _Piece) -> bool:
+    def follows(self, other: _Command) -> bool:
         return bool(self.before >> other.number & 1)
 
 
 class _Recorder(Launcher):
-    """Makes each piece of work wait only for earlier ones that it has a region in common with.
+    """Makes each command wait only for earlier ones that it has a region in common with.
 
-    It keeps only the pieces that may still be waited for, or a long loop would fill the memory with their bits.
+    It keeps only the commands that may still be waited for, or a long loop would fill the memory with their bits.
     """
 
     def __init__(self, device: Device, module: Any, tf32: bool) -> None:
         super().__init__(device, module, device.capture_stream, tf32)
-        self._last = _Piece(0)
-        self._writer: dict[str, _Piece] = {}
-        self._readers: dict[str, list[_Piece]] = defaultdict(list)
+        self._last = _Command(0)
+        self._writer: dict[str, _Command] = {}
+        self._readers: dict[str, list[_Command]] = defaultdict(list)
 
     def touching(self, reads: Sequence[str], writes: Sequence[str]) -> None:
         cuda, handle = self.device.bindings, self.stream.handle
@@ -65,15 +65,15 @@ class _Recorder(Launcher):
             self._last.ends = checked(cuda.cuStreamGetCaptureInfo(handle))[3]
         earlier = {self._writer[region] for region in (*reads, *writes) if region in self._writer}
         earlier.update(reader for region in writes for reader in self._readers.pop(region, ()))
-        piece = self._last = _Piece(self._last.number + 1)
+        command = self._last = _Command(self._last.number + 1)
         nodes = dict[int, Any]()
         for other in sorted(earlier, key=lambda other: -other.number):
-            if not piece.follows(other):
-                piece.before |= other.before | 1 << other.number
+            if not command.follows(other):
+                command.before |= other.before | 1 << other.number
                 nodes |= {int(node): node for node in other.ends}
-        self._writer |= dict.fromkeys(writes, piece)
+        self._writer |= dict.fromkeys(writes, command)
         for region in reads:
-            self._readers[region] = [*filterfalse(piece.follows, self._readers[region]), piece]
+            self._readers[region] = [*filterfalse(command.follows, self._readers[region]), command]
         edges = ([*nodes.values()], None) if series() >= 13 else ([*nodes.values()],)  # CUDA 13 added data on edges
         checked(cuda.cuStreamUpdateCaptureDependencies(handle, *edges, len(nodes), _SET_DEPENDENCIES))
 

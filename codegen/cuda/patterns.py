@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symdl.codegen.cuda.loops import count_blocks, tile_loops
+from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.nests import Loop
@@ -23,7 +24,7 @@ from symdl.codegen.passes.tiling import (
 from symdl.codegen.printer import ctype
 from symdl.cuda_kernels import BLOCK
 
-_SCATTER_PIECE = 512  # elements of one write that one warp takes
+_SCATTER_WIDTH = 512  # elements of one write that one warp takes
 _MOST_OWNERS = 2048
 _FEWEST_TRANSPOSED = 16
 
@@ -48,7 +49,8 @@ def combining(name: str, dtype: str) -> Lambda:
 
 
 def _scan(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
-    rows, (along,) = ([loop for loop in loops if (loop.var in stage.reduced) == side] for side in (False, True))
+    (along,) = (loop for loop in loops if loop.var in stage.reduced)
+    rows = [loop for loop in loops if loop is not along]
     count, length = trip_count(rows), E.estimate(along.extent)
     rows_are_enough = along is not loops[-1] and E.estimate(count) >= BLOCK
     if stage.combine == "affine" or length < 16 or rows_are_enough:
@@ -66,7 +68,7 @@ def _scan(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
     return [Kernel([Call("scan_rows", arguments, [group, ctype(dtype)])], count_blocks(count * group))]
 
 
-def _scatter(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
+def _scatter(loops: Sequence[Loop], stage: Stage, gpu: Gpu) -> list[Kernel]:
     """Many additions to a small table go into copies of it, which are then summed in order."""
     apart = [loop for loop in loops if is_parallel(loop)]
     colliding = [loop for loop in loops if loop not in apart]
@@ -80,17 +82,18 @@ def _scatter(loops: Sequence[Loop], stage: Stage) -> list[Kernel]:
     before, after = list[Kernel](), list[Kernel]()
     if part.extent is not E.ONE:
         clear, target, join = privatized(stage, part)
-        before, after = tile_loops(clear), tile_loops(join)
+        before, after = tile_loops(clear, gpu), tile_loops(join, gpu)
     apply = over([[part], colliding, apart], [Store([(target, stage.combined(target))])])
     arguments: list[Expr | Lambda] = [part.extent, writes, width, owners, over([colliding], result=place), apply]
-    warps = part.extent * owners * E.ceil_div(width, _SCATTER_PIECE)
-    return [*before, Kernel([Call("scatter_in_order", arguments, [_SCATTER_PIECE])], count_blocks(warps * 32)), *after]
+    warps = part.extent * owners * E.ceil_div(width, _SCATTER_WIDTH)
+    return [*before, Kernel([Call("scatter_in_order", arguments, [_SCATTER_WIDTH])], count_blocks(warps * 32)), *after]
 
 
 def _transposition(loops: Sequence[Loop], run: Sequence[Stage]) -> list[Kernel]:
     if not (crosswise := crosswise_loads(loops, run, _FEWEST_TRANSPOSED)):
         return []
-    (rows, (load, *_)), (*others, columns) = crosswise, loops
+    rows, (load, *_) = crosswise
+    *others, columns = loops
     batch, staged = [loop for loop in others if loop is not rows], E.symbol("staged", load.dtype, is_size=False)
     groups = [batch, [rows], [columns]]
     store = Store([(stage.target, E.replace(stage.combined(stage.target), {load: staged})) for stage in run])
@@ -100,11 +103,13 @@ def _transposition(loops: Sequence[Loop], run: Sequence[Stage]) -> list[Kernel]:
     return [Kernel([call], count_blocks(tiles * BLOCK))]
 
 
-def tile_pattern(body: Body) -> list[Kernel]:
+def tile_pattern(body: Body, gpu: Gpu) -> list[Kernel]:
     loops = outer_loops(body)
     run = innermost_run(loops)
     if not run or any(stage.kind == "reduce" for stage in run):
         return []
     if run[0].kind == "scan":
         return _scan(loops, run[0])
-    return (_scatter(loops, run[0]) if run[0].kind == "write" else []) or _transposition(loops, run)
+    if run[0].kind == "write" and (kernels := _scatter(loops, run[0], gpu)):
+        return kernels
+    return _transposition(loops, run)

@@ -25,9 +25,7 @@ _FILES = {
     "transposed_tiles": "transpose",
     "tiled_product": "product",
 }
-
-
-_LIGHT_BODY = 24
+_LIGHT_BODY = 24  # operations
 
 
 def _cost(loop: For) -> int:
@@ -95,7 +93,8 @@ class CudaPrinter(Printer):
         return super().scalar_text(expr, args)
 
     def storage_class(self, buffer: Buffer) -> str:
-        return "alignas(16) " * bool(buffer.shape) + "__shared__ " * (buffer.role == "shared")
+        alignment = "alignas(16) " if buffer.shape else ""
+        return f"{alignment}__shared__ " if buffer.role == "shared" else alignment
 
     def loop_prefix(self, loop: For) -> str:
         # Left to itself, the compiler unrolls until it runs out of registers.

@@ -9,7 +9,7 @@ from typing import Any
 from symdl.codegen.cuda.loops import count_blocks, tile_loops
 from symdl.codegen.cuda.patterns import over
 from symdl.codegen.cuda.target import Gpu
-from symdl.codegen.cuda.tiles import Problem, choose_tiles
+from symdl.codegen.cuda.tiles import LEFT, RIGHT, Problem, choose_tiles
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.nests import Loop, extents_by_index, flattened, leaves, nested
@@ -34,13 +34,21 @@ _MOST_TAPS = 49
 _SLOTS = 8  # values of an epilogue that a thread works out before it stores them
 
 
-def _mapped(loops: Sequence[Loop], assignments: Sequence[tuple[Expr, Expr]]) -> list[Kernel]:
+def _mapped(loops: Sequence[Loop], assignments: Sequence[tuple[Expr, Expr]], gpu: Gpu) -> list[Kernel]:
     stages = [Stage("map", target, value, extents_by_index(loops)) for target, value in assignments]
-    return tile_loops(flattened(nested(extents_by_index(loops), *stages))) if stages else []
+    return tile_loops(flattened(nested(extents_by_index(loops), *stages)), gpu) if stages else []
+
+
+def _stride_over(x: Expr, loops: Sequence[Loop]) -> Expr | None:
+    """None unless the loops go through `x` in even steps."""
+    if len(loops) == 1:
+        return E.stride(x.args[0], loops[0].var)
+    return None if loops else E.ZERO
 
 
 @dataclass(frozen=True)
 class _Product:
+    gpu: Gpu
     stage: Stage
     epilogue: Sequence[Stage]
     loops: Sequence[Loop]
@@ -69,7 +77,7 @@ class _Product:
             count -= 1
         return self.summed[:count], self.summed[count:]
 
-    def problem(self, gpu: Gpu) -> Problem:
+    def problem(self) -> Problem:
         def stride(x: Expr, loop: Loop) -> int:
             step = E.stride(x.args[0], loop.var)
             return E.UNKNOWN_EXTENT if step is None else E.estimate(step) - E.estimate(-step)
@@ -80,11 +88,11 @@ class _Product:
         )
         batches, is_known = E.estimate(trip_count(self.batch)), trip_count(self.summed).op == "const"
         itemsize = E.itemsize(self.left.dtype)
-        slowdown = gpu.float64_slowdown if self.left.dtype == "float64" else max(itemsize // 4, 1)
-        return Problem(batches, rows, columns, depth, taps, itemsize, is_known, gpu.multiprocessors, slowdown)
+        slowdown = self.gpu.float64_slowdown if self.left.dtype == "float64" else max(itemsize // 4, 1)
+        return Problem(batches, rows, columns, depth, taps, itemsize, is_known, slowdown, self.gpu)
 
-    def as_tiles(self, gpu: Gpu, in_one_block: bool) -> list[Kernel]:
-        problem, dtype = self.problem(gpu), self.left.dtype
+    def as_tiles(self, in_one_block: bool) -> list[Kernel]:
+        problem, dtype = self.problem(), self.left.dtype
         tiles = choose_tiles(problem, in_one_block)
         depth, taps = (self.summed, ()) if tiles.stage else self._split_depth()
         a, b, total = (E.symbol("number", dtype, is_size=False) for _ in range(3))
@@ -92,13 +100,13 @@ class _Product:
         stores, joins = finishing(self.stage, self.epilogue, total), list[Kernel]()
         if tiles.parts > 1:
             partial, join = split_k(self.stage, self.epilogue, self.loops, part)
-            stores, joins = [(partial, total)], tile_loops(join)
+            stores, joins = [(partial, total)], tile_loops(join, self.gpu)
         held = [Buffer(target.dtype, (slot.extent,), "local")[slot.var] for target, _ in stores]
         shared = Buffer(dtype, (E.const(tiles.shared_elements),), "shared")
-        counts = [trip_count(loops) for loops in ([part], self.batch, self.rows, self.columns, depth)]
+        parts, batches, rows, columns, terms = map(trip_count, ([part], self.batch, self.rows, self.columns, depth))
         places = [[part], self.batch, self.rows, self.columns, [slot]]
         arguments: list[Expr | Address | Lambda] = [
-            *counts,
+            *(parts, batches, rows, columns, terms),
             Address(shared[E.ZERO], is_written=True),
             over([self.batch, self.rows, depth, taps], result=self.left),
             over([self.batch, self.columns, depth, taps], result=self.right),
@@ -106,14 +114,15 @@ class _Product:
             over(places, [Store([(own, value) for own, (_, value) in zip(held, stores)])], value=total),
             over(places, [Store([(target, own) for own, (target, _) in zip(held, stores)])]),
         ]
-        is_small = all(E.at_most(n, E.const(1 << 30)) for n in (E.product(counts[:4]), counts[4]))
+        is_small = all(E.at_most(n, E.const(1 << 30)) for n in (parts * batches * rows * columns, terms))
         slots = max(_SLOTS // len(stores) * 4 // max(problem.itemsize, 4), 1)
         template = [
             *(ctype(dtype), "i32" if is_small else "i64", *tiles.shape, tiles.stage),
-            *(*map(problem.lies_along_depth, (0, 1)), tiles.taps, tiles.unroll, slots, tiles.is_long),
+            *(problem.lies_along_depth(LEFT), problem.lies_along_depth(RIGHT)),
+            *(tiles.taps, tiles.unroll, slots, tiles.is_long),
         ]
-        sides = E.ceil_div(counts[2], tiles.height), E.ceil_div(counts[3], tiles.width)
-        blocks = E.ONE if in_one_block else count_blocks(E.product([*counts[:2], *sides]) * BLOCK)
+        count = parts * batches * E.ceil_div(rows, tiles.height) * E.ceil_div(columns, tiles.width)
+        blocks = E.ONE if in_one_block else count_blocks(count * BLOCK)
         declared = map(Declare, [shared, *(own.param for own in held)])
         body: list[Statement] = [*declared, Call("tiled_product", arguments, template)]
         return [Kernel(body, blocks, needs_all_registers=tiles.needs_all_registers), *joins]
@@ -127,23 +136,15 @@ class _Product:
         """
         groups = [self.batch, down, across]
         origin = E.substitute(x, {loop.var: E.ZERO for loops in groups for loop in loops})
-        steps = [
-            E.stride(x.args[0], loops[0].var) if len(loops) == 1 else None if loops else E.ZERO for loops in groups
-        ]
-        if None not in steps and origin.symbols <= steady and origin.cost == 1:
-            between, row, column = steps
+        between, row, column = (_stride_over(x, loops) for loops in groups)
+        is_fixed = origin.symbols <= steady and origin.cost == 1
+        if is_fixed and row is not None and column is not None and between is not None and between.is_size:
             for transposed, unit, lead, loops in ((0, column, row, across), (1, row, column, down)):
-                if (
-                    unit is E.ONE
-                    and lead is not None
-                    and between is not None
-                    and between.is_size
-                    and E.at_most(trip_count(loops), lead)
-                ):
+                if unit is E.ONE and E.at_most(trip_count(loops), lead):
                     return [], [E.const(transposed), Address(origin), E.maximum(lead, 1), between]
         loops = [loop for group in groups for loop in group]
         copy, lead = element_for_each_iteration(x.dtype, loops), trip_count(across)
-        kernels = _mapped(loops, [(copy, x)])
+        kernels = _mapped(loops, [(copy, x)], self.gpu)
         return kernels, [E.ZERO, Address(copy.param[E.ZERO]), E.maximum(lead, 1), lead * trip_count(down)]
 
     def as_library_call(self, steady: set[Expr]) -> list[Kernel]:
@@ -159,7 +160,7 @@ class _Product:
             *copy_left,
             *copy_right,
             Kernel([call]),
-            *_mapped(self.loops, finishing(self.stage, self.epilogue, out)),
+            *_mapped(self.loops, finishing(self.stage, self.epilogue, out), self.gpu),
         ]
 
 
@@ -171,9 +172,9 @@ def tile_product(body: Body, gpu: Gpu, steady: set[Expr], in_one_block: bool) ->
     rows = [loop for loop in loops if loop.var not in right.symbols]
     columns = [loop for loop in loops if loop.var not in left.symbols and loop not in rows]
     batch = [loop for loop in loops if loop not in rows + columns]
-    product = _Product(stage, [later for later, _ in rest], loops, left, right, batch, rows, columns, summed)
+    product = _Product(gpu, stage, [later for later, _ in rest], loops, left, right, batch, rows, columns, summed)
     terms = E.estimate(trip_count([*loops, *summed]))
     is_matrix = min(E.estimate(trip_count(side)) for side in (rows, columns)) >= _FEWEST_LIBRARY_ROWS
     if terms >= _LIBRARY_TERMS and is_matrix and E.is_float(left.dtype) and not product.reads_windows:
         return product.as_library_call(steady)
-    return product.as_tiles(gpu, in_one_block)
+    return product.as_tiles(in_one_block)

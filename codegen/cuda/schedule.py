@@ -106,7 +106,7 @@ def _tile(nest: Nest, gpu: Gpu, tilings: Tilings, steady: set[Expr], in_one_bloc
     def template(body: Body, structure: Structure) -> Template:
         if nest.stages[0].kind == "product":
             return Template.of(tile_product(body, gpu, steady, in_one_block), structure)
-        return Template.of(tile_pattern(body) or tile_loops(body, in_one_block=in_one_block), structure)
+        return Template.of(tile_pattern(body, gpu) or tile_loops(body, gpu, in_one_block=in_one_block), structure)
 
     def traits(x: Buffer | Expr) -> bool:
         return x.role == "operand" if isinstance(x, Buffer) else x in steady

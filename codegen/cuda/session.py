@@ -72,7 +72,8 @@ class Session:
         found = self._memory.get((key, pinned))
         if found is None or found[1] < nbytes:
             self._graphs.clear()  # they name the old memory
-            nbytes += nbytes // 4 * (found is not None)  # what grew once may grow again
+            if found is not None:  # what grew once may grow again
+                nbytes += nbytes // 4
             del found
             self._memory.pop((key, pinned), None)
             memory = (self._device.allocate_pinned if pinned else self._device.allocate)(nbytes)
@@ -197,8 +198,9 @@ class Session:
         """Starts a stretch. Returns the value at `read`: an address, a dtype and a region."""
         downloads = self._downloads if is_last else ()
         if read:
-            value = self._mailbox_address + 8 * _VALUE
-            downloads = (_Download(value, read[0], np.dtype(read[1]).itemsize, read[2]), *downloads)
+            address, dtype, region = read
+            value = _Download(self._mailbox_address + 8 * _VALUE, address, np.dtype(dtype).itemsize, region)
+            downloads = (value, *downloads)
         # With nothing to wait for, two slots of pinned memory take turns, so that the host can be a stretch ahead.
         slot = 0 if downloads or self._upload > self._block_bytes else self._ticket % 2
         work = stretch, fixed, self._slots[slot][0], self._upload, downloads
@@ -223,7 +225,7 @@ class Session:
                 enqueue(Launcher(device, self._module.held, device.stream, self._tf32))
         if downloads:
             self._await(_SENT, self._ticket)
-        return np.ndarray((), read[1], self._mailbox, 8 * _VALUE).item() if read else None
+        return np.ndarray((), dtype, self._mailbox, 8 * _VALUE).item() if read else None
 
     def _enqueue(
         self,
@@ -247,8 +249,9 @@ class Session:
         parcels = [download for download in downloads if download.nbytes <= _MOST_MAILED_BYTES][:PARCELS]
         for download in downloads:
             if download.nbytes and download not in parcels:
-                checked(cuda.cuMemcpyDtoHAsync(*download[:3], stream))
-        fields = [number for parcel in parcels for number in parcel[:3]] + [0, 0, 0] * (PARCELS - len(parcels))
+                checked(cuda.cuMemcpyDtoHAsync(download.pinned, download.pointer, download.nbytes, stream))
+        parcels += [_Download(0, 0, 0, "")] * (PARCELS - len(parcels))
+        fields = [number for parcel in parcels for number in (parcel.pinned, parcel.pointer, parcel.nbytes)]
         launcher.kernel("send", 1, (self._inbox, self._mailbox_address + 8 * _SENT, *fields))
 
 
@@ -266,7 +269,8 @@ class Upkeep:
         self._calls_left -= 1
         if self._calls_left > 0:
             return
-        if [session for session in self.sessions if session.shrink()]:
+        shrunk = [session.shrink() for session in self.sessions]
+        if any(shrunk):
             self._period = min(2 * self._period, _LONGEST_PERIOD)
             device.empty_pools()
         self._calls_left = self._period

@@ -1,4 +1,7 @@
-"""Chooses how the threads of a device share a product, by a model of its time that was fitted on an H100."""
+"""Chooses how the threads of a device share a product, by a model of its time that was fitted on an H100.
+
+The depth is the summed dimension, K. Tiles that are too few for the device split it into parts (split-K).
+"""
 
 from __future__ import annotations
 
@@ -8,21 +11,20 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from symdl.codegen.cuda.target import Gpu
 from symdl.cuda_kernels import BLOCK
 
 Axes = tuple[tuple[int, int, int], ...]  # for each loop: its extent, and its stride in the left and right operand
+LEFT, RIGHT = 0, 1  # the operands, as `side`
 
 _LONGEST_RUNNING_SUM = 4096
 _LINE_BYTES = 128
-_MOST_SHARED_BYTES = 48 << 10
 MOST_MERGEABLE_BYTES = 2048  # of a shared buffer, in a kernel that others may join
 _MOST_REGISTERS = 200
 _WARPS = ((1, 32, 1), (1, 16, 2), (1, 8, 4), (4, 8, 1), (8, 4, 1), (8, 2, 2), (32, 1, 1))  # lanes, across, down
-# Nanoseconds for each of the quantities that `effort` counts, fitted to timings: without stages, and with.
-_WEIGHTS = (
-    (0.076, 0.26, 1.1, 84, 2.3e-5, 0.14, 74, 1200, 1700),
-    (0.081, 0.13, 0.19, 150, 1.6e-4, 0.49, 0, 470, 2400),
-)
+# Nanoseconds for each of the quantities that `effort` counts, fitted to timings.
+_DIRECT_WEIGHTS = (0.076, 0.26, 1.1, 84, 2.3e-5, 0.14, 74, 1200, 1700)
+_STAGED_WEIGHTS = (0.081, 0.13, 0.19, 150, 1.6e-4, 0.49, 0, 470, 2400)  # with operands in shared memory
 
 
 @cache
@@ -48,8 +50,8 @@ class Problem(NamedTuple):
     taps: Axes
     itemsize: int
     is_depth_known: bool
-    multiprocessors: int
     slowdown: int  # of a multiply-add, against float32
+    gpu: Gpu
 
     def lies_along_depth(self, side: int) -> bool:
         own, summed = (self.rows, self.columns)[side], self.depth + self.taps
@@ -77,26 +79,26 @@ class Tiles:
         self.unroll = 1 if stage else max(min(32 // words // ((m + n) * self.taps), 8, self.steps), 1)
         self.terms = self.steps * (stage // self.sharers if stage else self.taps)  # that each sum gets
         self.is_long = not problem.is_depth_known or self.terms > _LONGEST_RUNNING_SUM
-        down_tiles, across_tiles = (
-            math.ceil(_count(problem.rows) / self.height),
-            math.ceil(_count(problem.columns) / self.width),
-        )
+        down_tiles = math.ceil(_count(problem.rows) / self.height)
+        across_tiles = math.ceil(_count(problem.columns) / self.width)
         self.blocks = problem.batches * parts * down_tiles * across_tiles
         self.reads = math.ceil((self.height + self.width) * stage / BLOCK) or (m + n) * self.taps  # in one step
         held = 2 * self.reads + m + n if stage else min(self.reads * self.unroll, 48)
-        self.registers = (m * n * (1 + self.is_long) + held) * words + (m + n) * (1 if stage else 2) + 16
-        self.needs_all_registers = self.registers > 112 or self.blocks <= problem.multiprocessors or self.reads > 100
+        sums = 2 * m * n if self.is_long else m * n
+        self.registers = (sums + held) * words + (m + n) * (1 if stage else 2) + 16  # of each thread
+        fits_twice = 2 * BLOCK * (self.registers + 16) <= problem.gpu.registers  # on one multiprocessor
+        self.needs_all_registers = not fits_twice or self.blocks <= problem.gpu.multiprocessors or self.reads > 100
         staged = 2 * stage * (self.height + self.width + 16 // problem.itemsize)
-        self.shared_elements = max(BLOCK // lanes * m * n * (self.sharers > 1), staged, 1)
+        self.shared_elements = max(BLOCK // lanes * m * n if self.sharers > 1 else 1, staged)
 
     def _lines_in_a_step(self) -> float:
         problem, (m, n, lanes, across, _) = self.problem, self.shape
         if not self.stage:
             in_warp = min(across, 32 // lanes)
-            left = _lines(problem, 0, problem.depth, lanes, 32 // lanes // in_warp, m)
-            return self.taps * (m * left + n * _lines(problem, 1, problem.depth, lanes, in_warp, 1))
+            left = _lines(problem, LEFT, problem.depth, lanes, 32 // lanes // in_warp, m)
+            return self.taps * (m * left + n * _lines(problem, RIGHT, problem.depth, lanes, in_warp, 1))
         total = 0.0
-        for side, length in enumerate((self.height, self.width)):
+        for side, length in ((LEFT, self.height), (RIGHT, self.width)):
             deep = min(self.stage, 32) if problem.lies_along_depth(side) else 32 // min(length, 32)
             total += (
                 length * self.stage / BLOCK * _lines(problem, side, problem.depth + problem.taps, deep, 32 // deep, 1)
@@ -109,10 +111,11 @@ class Tiles:
             self.reads * (2 + len(problem.depth + problem.taps)) if self.stage else m + n + 5 * len(problem.depth)
         )
         instructions = self.terms * (m * n * problem.slowdown + m + n) + self.steps * indexing
-        turns = math.ceil(self.blocks / problem.multiprocessors)  # of the busiest multiprocessor
-        waves = math.ceil(turns / (1 if self.needs_all_registers else 256 // self.registers))
+        turns = math.ceil(self.blocks / problem.gpu.multiprocessors)  # of the busiest multiprocessor
+        resident = 1 if self.needs_all_registers else problem.gpu.registers // (BLOCK * self.registers)
+        waves = math.ceil(turns / resident)
         outputs = math.ceil(m * n / self.sharers)
-        ending = m * n * (2 * math.log2(lanes) + 2 * (self.sharers > 1)) + 20 * outputs + 30
+        ending = m * n * (2 * math.log2(lanes) + (2 if self.sharers > 1 else 0)) + 20 * outputs + 30
         depth = self.steps * (self.stage or self.sharers)
         return (
             turns * 8 * instructions,
@@ -127,7 +130,8 @@ class Tiles:
         )
 
     def nanoseconds(self) -> float:
-        return sum(weight * amount for weight, amount in zip(_WEIGHTS[self.stage > 0], self.effort()))
+        weights = _STAGED_WEIGHTS if self.stage else _DIRECT_WEIGHTS
+        return sum(weight * amount for weight, amount in zip(weights, self.effort()))
 
 
 def _shapes(problem: Problem) -> Iterator[tuple[int, ...]]:
@@ -147,12 +151,12 @@ def _shapes(problem: Problem) -> Iterator[tuple[int, ...]]:
 
 
 def candidates(problem: Problem, in_one_block: bool) -> Iterator[Tiles]:
-    room = (MOST_MERGEABLE_BYTES if in_one_block else _MOST_SHARED_BYTES) // problem.itemsize
+    room = (MOST_MERGEABLE_BYTES if in_one_block else problem.gpu.shared_bytes) // problem.itemsize
     for shape in _shapes(problem):
         whole = Tiles(problem, shape, 1)
         if whole.shared_elements <= room:
             most = 1 if in_one_block else whole.steps // (2 if whole.stage else 4)
-            counts = {min(k * problem.multiprocessors // max(whole.blocks, 1), most) for k in (1, 2, 6)}
+            counts = {min(k * problem.gpu.multiprocessors // max(whole.blocks, 1), most) for k in (1, 2, 6)}
             ways = whole, *(Tiles(problem, shape, parts) for parts in sorted(counts) if parts > 1)
             yield from (tiles for tiles in ways if tiles.registers <= _MOST_REGISTERS)
 

@@ -1,4 +1,8 @@
-"""Lets a thread move 16 bytes at a time, by giving it several neighbouring iterations."""
+"""Vectorises memory accesses: a thread takes several neighbouring iterations, and moves 16 bytes at a time.
+
+for i < n: y[i] = f(x[i])
+->  for u < n / 4: load a = x[4u : 4u + 4]; for e < 4: b[e] = f(a[e]); store y[4u : 4u + 4] = b
+"""
 
 from __future__ import annotations
 
@@ -32,12 +36,10 @@ def widened(loop: Loop, body: Sequence[Statement]) -> tuple[Loop, Sequence[State
     held = {x: Buffer(x.dtype, (E.const(width),), "local") for x in wide}
 
     def move(x: Expr, to_memory: bool) -> Call:
-        ends = [held[x][E.ZERO], E.substitute(x, {loop.var: start})][:: -1 if to_memory else 1]
-        return Call(
-            "move_wide",
-            [Address(ends[0], is_written=True), Address(ends[1])],
-            [width, to_memory and x.param.role != "local"],
-        )
+        registers, memory = held[x][E.ZERO], E.substitute(x, {loop.var: start})
+        target, source = (memory, registers) if to_memory else (registers, memory)
+        to_global = to_memory and x.param.role != "local"
+        return Call("move_wide", [Address(target, is_written=True), Address(source)], [width, to_global])
 
     def in_registers(root: Expr) -> Expr:
         return E.substitute(E.replace(root, {x: held[x][element] for x in wide}), {loop.var: start + element})

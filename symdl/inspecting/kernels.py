@@ -74,7 +74,8 @@ def _with_inlined(own: Sequence[Variable], in_memory: set[Variable]) -> list[Var
 
 
 def _counted(nodes: Sequence[Variable]) -> list[str]:
-    return [name + f" x{count}" * (count > 1) for name, count in Counter(x.op.name for x in nodes if x.op).items()]
+    counts = Counter(x.op.name for x in nodes if x.op)
+    return [f"{name} x{count}" if count > 1 else name for name, count in counts.items()]
 
 
 def _buffer_report(buffer: Buffer, is_written: bool, holder: Variable | None) -> BufferReport:
@@ -115,7 +116,7 @@ class _Reporter:
         own = [x for x in nodes if x in self.wanted and is_work(x)]
         working = [x for x in own if isinstance(x.op, P.Contract)] or own or nodes or served
         shares = {line: n / len(working) for line, n in Counter(x.origin for x in working).most_common()}
-        checking = ["checks"] * any(x not in self.wanted and is_work(x) for x in nodes)
+        checking = ["checks"] if any(x not in self.wanted and is_work(x) for x in nodes) else []
         copying = ("packing" if unit.is_packing else "copy") + "".join(f" for {x.op.name}" for x in served[:1] if x.op)
         return KernelReport(
             name="+".join(texts).replace("+kernel", "+"),

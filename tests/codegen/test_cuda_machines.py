@@ -135,10 +135,11 @@ def test_tiles_and_the_cache_follow_the_device(tmp_path):
     script = """\
 import hashlib, numpy as np, symdl, symdl.tensor as T
 x, y = T.dmatrix(), T.dmatrix()
-f = symdl.function([x, y], x @ y, device="cuda")
-assert (f(np.ones((24, 3000)), np.ones((3000, 70))) == 3000).all()
+f = symdl.function([x, y], [x @ y, y.sum()], device="cuda")
+product, total = f(np.ones((24, 3000)), np.ones((3000, 70)))
+assert (product == 3000).all() and total == 210_000
 print(hashlib.sha256(f.source().encode()).hexdigest())
 """
     cache = {"SYMDL_FLAGS": f"{os.environ['SYMDL_FLAGS']},base_compiledir={tmp_path}"}
-    devices = [{}, {"MULTIPROCESSORS": 6}, {"FLOAT64_SLOWDOWN": 64}]
-    assert len({output_of(script, machine("13", **settings) | cache) for settings in devices}) == 3
+    devices = [{}, {"MULTIPROCESSORS": 6}, {"MULTIPROCESSORS": 6, "RESIDENT_THREADS": 1024}, {"FLOAT64_SLOWDOWN": 64}]
+    assert len({output_of(script, machine("13", **settings) | cache) for settings in devices}) == 4
