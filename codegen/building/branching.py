@@ -47,23 +47,26 @@ class Branch:
             return self.builder.name(E.select(self.condition, *known))
         return None
 
-    def join(self, made: Made, dtype: str, ndim: int) -> Tensor:
+    def _shape(self, made: Made, flags: Sequence[bool]) -> list[Expr | None]:
+        return [E.ONE if is_broadcastable else self._extent(made, axis) for axis, is_broadcastable in enumerate(flags)]
+
+    def join(self, made: Made, dtype: str, flags: Sequence[bool]) -> Tensor:
         """A result that is read whichever side has run. A side that always fails has not made it."""
-        shape = [self._extent(made, axis) for axis in range(ndim)]
+        shape = self._shape(made, flags)
         known = [n for n in shape if n is not None]
-        if len(known) < ndim:
-            return self.pass_on(made, dtype, ndim)
+        if len(known) < len(flags):
+            return self.pass_on(made, dtype, flags)
         self._filled.append(buffer := self.builder.temporary(dtype, known))
         for side, tensor in made:
             side.update(buffer, tensor)
         return Tensor(buffer.shape, whole(buffer))
 
-    def pass_on(self, made: Made, dtype: str, ndim: int) -> Tensor:
+    def pass_on(self, made: Made, dtype: str, flags: Sequence[bool]) -> Tensor:
         """A result that takes no memory outside, and is read only if a side that makes it has run."""
         if len(made) == 1 and (inner := _inner_output(*made[0])):
             self._outputs[inner] = made[0][0].branch_outputs[inner]
             return Tensor(inner.shape, whole(inner))
-        known = [self._extent(made, axis) for axis in range(ndim)]
+        known = self._shape(made, flags)
         found = {axis: E.symbol("s") for axis, n in enumerate(known) if n is None}
         output = Buffer(dtype, tuple(found[axis] if n is None else n for axis, n in enumerate(known)), "provided")
         self._outputs[output] = list(found.values())

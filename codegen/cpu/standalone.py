@@ -14,14 +14,14 @@ from symdl.codegen.cache import digest
 from symdl.codegen.cpu.routine import render_together
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.ir.dtypes import DTYPES
-from symdl.codegen.ir.program import FAILED_IN_LOOP, NO_MEMORY, WRONG_GUESS, Allocate, Program
+from symdl.codegen.ir.program import FAILED_IN_BODY, NO_MEMORY, WRONG_GUESS, Allocate, Program
 
 _LAUNCH_HEADER = Path(__file__).with_name("launch.h")
 _SKELETON = Path(__file__).with_suffix(".c")
 _PROBLEMS = {
     "NO_MEMORY": (NO_MEMORY, "there is not enough memory"),
     "BAD_SHAPE": (WRONG_GUESS, "an argument has a shape that its type does not allow"),
-    "FAILED_IN_LOOP": (FAILED_IN_LOOP, "inside a loop, a shape does not fit or an index is out of range"),
+    "FAILED_IN_BODY": (FAILED_IN_BODY, "inside a loop, a shape does not fit or an index is out of range"),
     "BAD_FILE": (-5, "the file of weights cannot be opened or written"),
     "BAD_WEIGHTS": (-6, "the file of weights is truncated, or is for another function"),
     "BAD_PROCESSOR": (-7, "this processor lacks the vector instructions that the function was exported for"),

@@ -15,7 +15,7 @@ from symdl.codegen.ir.stages import Buffer, Stage, loads
 NO_MEMORY = -1
 WRONG_GUESS = -2
 RAISED = -3  # by a Python callback or signal handler
-FAILED_IN_LOOP = -4
+FAILED_IN_BODY = -4
 
 CHUNK = E.symbol("chunk")  # which share of a parallel kernel's work this is
 THREAD = E.symbol("thread")  # which of the chunk's threads; on a CPU it has one

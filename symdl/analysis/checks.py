@@ -6,7 +6,7 @@ Checks are collected before any rewriting, so that no simplification can hide an
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,8 +75,8 @@ def label(x: Variable) -> str:
 
 
 class _Collector:
-    def __init__(self) -> None:
-        self.shapes = Shapes()
+    def __init__(self, given: Container[Variable] = ()) -> None:
+        self.shapes = Shapes(given)
         self.compared: set[frozenset[Variable]] = set()
 
     def _numbers(self, evaluate: Evaluate, shape: Sequence[Variable]) -> tuple[int, ...]:
@@ -240,16 +240,16 @@ def same_shape(x: Variable, wanted: Sequence[Variable], problem: str) -> Iterato
         yield collector.on_shapes(x, T.eq(n, other), problem, [x], wanted)
 
 
-def collect_checks(roots: Sequence[Variable]) -> list[Check]:
+def collect_checks(roots: Sequence[Variable], given: Container[Variable] = ()) -> list[Check]:
     """In the order of evaluation. Where only a variable's shape is used, its data goes unchecked."""
-    order = toposort(roots)
+    order = toposort(roots, given)
     computed = set(roots)
     for node in reversed(order):
         if node in computed and not isinstance(node.op, P.Size):
             computed.update(node.inputs)
         elif node.op is not None:
             computed.update(x for x in node.inputs if x.ndim == 0 and not is_float(x))  # they may be extents
-    collector, checks = _Collector(), []
+    collector, checks = _Collector(given), []
     for node in order:
         if node.op is not None:
             with built_at(node.origin):

@@ -30,7 +30,7 @@ def is_opaque(x: Variable) -> bool:
     """Whether the extents of a variable are known only once it has a value."""
     if isinstance(x.op, P.Item) and isinstance(x.inputs[0].op, P.PythonCall):
         return declared_shapes(x.inputs[0])[x.op.index] is None
-    return x.op is None
+    return x.op is None or (isinstance(x.op, P.Item) and isinstance(x.inputs[0].op, P.Cond))
 
 
 def is_given_extent(n: Variable) -> bool:
@@ -49,15 +49,19 @@ def are_harmless(lengths: Sequence[Variable], known: Container[Variable] = ()) -
 
 
 class Shapes:
-    """`shapes[x]` is the shape of x. Extents that an operation passes on stay the same object."""
+    """`shapes[x]` is the shape of x. Extents that an operation passes on stay the same object.
 
-    def __init__(self) -> None:
+    Those of the variables that are `given` are read off them, as an input's are.
+    """
+
+    def __init__(self, given: Container[Variable] = ()) -> None:
+        self._given = given
         self._known: dict[Variable, Shape] = {}
         self.one = index_constant(1)
 
     def __getitem__(self, x: Variable) -> Shape:
         if x not in self._known:
-            for node in toposort([x], self._known):
+            for node in toposort([x], self._known, lambda y: () if y in self._given else y.inputs):
                 with built_at(node.origin):
                     shape = self._infer(node) if node.ndim else ()
                 self._known[node] = [self.one if flag else n for flag, n in zip(node.broadcastable, shape, strict=True)]
@@ -81,7 +85,7 @@ class Shapes:
         return [P.Item(0)(loop) if op.stops else self.resolve(loop.inputs[0]), *rows[index - 1 - op.carries]]
 
     def _infer(self, node: Variable) -> Shape:
-        if is_opaque(node):
+        if is_opaque(node) or node in self._given:
             return extents(node)
         x, *rest = node.inputs
         match node.op:

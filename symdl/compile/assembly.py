@@ -8,7 +8,6 @@ from typing import Any
 
 from symdl.analysis.checks import label
 from symdl.analysis.stand_ins import as_pairs, as_type_of
-from symdl.control.branches import made_lazy
 from symdl.control.state import discharge, has_own_default_update, written_state
 from symdl.errors import MissingInputError, NullTypeGradError, UnusedInputError, user_error
 from symdl.graph import Constant, Variable, mentioned, replace, toposort
@@ -145,7 +144,9 @@ def build_computation(
     owners = _one_for_each_cell([x for x in met | needed if x in needed and isinstance(x, SharedVariable)])
     targets, roots[len(outputs) :] = _one_update_each(new_values, owners, explicit)
     clones: dict[Variable, Variable] = {x: owner for x, owner in owners.items() if x is not owner}
-    roots = made_lazy(replace(roots, clones) if clones else roots)
+    roots = replace(roots, clones) if clones else roots
     shared = list(dict.fromkeys(owners.values()))
     updates = dict(zip(targets, roots[len(outputs) :]))
-    return Computation(arguments, shared, roots[: len(outputs)], updates, mode, mode.chosen_optimizer())
+    computation = Computation(arguments, shared, roots[: len(outputs)], updates, mode, mode.chosen_optimizer())
+    computation.check_nesting()
+    return computation

@@ -13,7 +13,7 @@ import numpy as np
 
 from symdl.analysis.checks import label
 from symdl.codegen.cache import Entry, KernelCache, digest, source_digest
-from symdl.codegen.ir.program import FAILED_IN_LOOP, Rendered
+from symdl.codegen.ir.program import FAILED_IN_BODY, Rendered
 from symdl.compile.base import Function
 from symdl.configuration import configured_cache
 from symdl.errors import filter_traceback, user_error
@@ -134,7 +134,7 @@ class CompiledFunction(Function):
 
     @filter_traceback
     def _fail(self, status: int, args: Sequence[Any]) -> None:
-        if status == FAILED_IN_LOOP:  # the interpreter finds the iteration and the values
+        if status == FAILED_IN_BODY:  # the interpreter finds the iteration and the values
             _, roots, checks, conditions, _ = self.computation.optimized
             DryRun(roots, checks, conditions)(self._leaves(args))
             raise user_error(ValueError, "a check inside a loop failed, by so little that the interpreter passes it")

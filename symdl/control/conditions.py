@@ -21,12 +21,17 @@ def common_prefix(ways: Iterable[Branches]) -> Branches:
     return tuple(prefix)
 
 
-def _is_exhaustive(ways: Sequence[Branches]) -> bool:
-    """Whether one of them is taken, whatever the conditions are."""
-    return not all(ways) or any(
-        all(_is_exhaustive([way[1:] for way in ways if way[0] == (condition, side)]) for side in (True, False))
-        for condition in {way[0][0] for way in ways}
-    )
+def simplest(ways: Iterable[Branches]) -> list[Branches]:
+    """The same alternatives, without those that lie in another. Both sides of a condition make what lies around it."""
+    found = dict.fromkeys(ways)
+    if len(found) > 1:
+        for length in range(max(map(len, found)), 0, -1):
+            for way in [way for way in found if len(way) == length]:
+                condition, is_true = way[-1]
+                if (*way[:-1], (condition, not is_true)) in found:
+                    found[way[:-1]] = None
+    lengths = set(map(len, found))
+    return [way for way in found if not any(way[:n] in found for n in lengths if n < len(way))]
 
 
 def within(branches: Branches, value: Variable, otherwise: Variable) -> Variable:
@@ -43,6 +48,8 @@ def _is_taken(way: Branches) -> Variable:
 
 def any_of(ways: Sequence[Branches]) -> Branches:
     """Branches that are taken exactly when one of the `ways` is."""
-    prefix = common_prefix(ways)
-    rests = list(dict.fromkeys(way[len(prefix) :] for way in ways))
-    return prefix if _is_exhaustive(rests) else (*prefix, (functools.reduce(T.or_, map(_is_taken, rests)), True))
+    first, *others = alternatives = simplest(ways)
+    if not others:
+        return first
+    prefix = common_prefix(alternatives)
+    return (*prefix, (functools.reduce(T.or_, (_is_taken(way[len(prefix) :]) for way in alternatives)), True))

@@ -6,10 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from symdl import tensor as T
-from symdl.analysis.checks import collect_checks, same_shape
 from symdl.analysis.shapes import are_harmless
-from symdl.control.needs import eager_part
-from symdl.control.nesting import levels_of_body
+from symdl.control.needs import surely_needed
 from symdl.graph import Constant, Variable, depending_on, replace, toposort
 from symdl.graph import primitives as P
 from symdl.rewrite import decompose
@@ -34,7 +32,7 @@ class Looped(NamedTuple):
 
 
 def constants_in(body: P.Body) -> set[Variable]:
-    return {x for x in toposort(body.written) if isinstance(x, Constant)}
+    return {x for x in toposort(body.results) if isinstance(x, Constant)}
 
 
 def row_of(sequence: Variable) -> Variable:
@@ -78,7 +76,7 @@ def _kept_inside(
     kept.update(x for x in built if isinstance(x.op, P.Callback) and x.op.has_effect)
     if any(isinstance(x.op, P.IfElse) for x in varying):
         work = {x for x in built if not isinstance(x.op, P.DimShuffle)}
-        kept |= work - set(toposort(eager_part(results) - varying))
+        kept |= work - set(toposort(surely_needed(results) - varying))
     # The mask that gives an unselected side of a switch exactly zero gradient does not leave the loop.
     masked = {x for node in varying if isinstance(node.op, P.Map) and node.op.scalar is T.switch for x in node.inputs}
     for x in reversed(built):
@@ -86,36 +84,6 @@ def _kept_inside(
             kept.add(x)
             masked.update(x.inputs)
     return kept
-
-
-def loop_op(
-    parameters: tuple[Variable, ...],
-    written: tuple[Variable, ...],
-    sequences: int,
-    carries: int,
-    row_extents: tuple[tuple[int, ...], ...],
-    stops: bool,
-    truncate: int,
-) -> P.Loop:
-    """The operation for a body as it was written, with the checks that it needs."""
-    from symdl.control.branches import made_lazy  # which makes loops in turn
-
-    runnable = tuple(made_lazy(written))
-    checks = collect_checks(runnable)
-    for old, new in zip(parameters[sequences : sequences + carries], runnable):
-        checks += same_shape(new, extents(old), "a loop's state must keep its shape, {}")
-    for y, own in zip(runnable[carries:], row_extents):
-        wanted = [parameters[n - 1] for n in own]
-        checks += same_shape(y, wanted, "a loop's output must have the same shape, {}, at each step")
-    body = P.Body(
-        parameters,
-        written,
-        runnable,
-        tuple(checks),
-        tuple(check.condition for check in checks),
-        levels_of_body(runnable),
-    )
-    return P.Loop(body, sequences, carries, row_extents, stops, truncate)
 
 
 def loop(
@@ -147,7 +115,7 @@ def loop(
     constants = {x: x.type.placeholder(x.name) for x in (*outer, *(n for own in row_extents for n in own))}
     position = {x: n for n, x in enumerate(constants, 1 + len(placeholders))}
     places = tuple(tuple(position[n] for n in own) for own in row_extents)
-    parameters, written = (*placeholders, *constants.values()), tuple(replace(results, constants))
-    op = loop_op(parameters, written, len(rows), len(carries), places, stop is not None, truncate)
+    parameters, results_inside = (*placeholders, *constants.values()), tuple(replace(results, constants))
+    op = P.Loop(P.Body(parameters, results_inside), len(rows), len(carries), places, stop is not None, truncate)
     found = P.items(op(count, *rows.values(), *(carry.initial for carry in carries), *constants))
     return Looped(found[0] if op.stops else count, *op.split_results(found))

@@ -25,16 +25,10 @@ def _loops(roots: Sequence[Variable]) -> list[Loop]:
     return [x.op for x in toposort(roots) if isinstance(x.op, Loop)]
 
 
-def levels_of_body(runnable: Sequence[Variable]) -> int:
-    """How many loops and branches lie in one another, counting the one whose body this is."""
-    check_levels(levels := 1 + max((op.body.levels for op in _loops(runnable)), default=0))
-    return levels
-
-
 def check_scans_in(step: Sequence[Variable]) -> None:
     """Refuses a scan that would have too many others in it."""
     inner = _loops(step)
     for _ in range(MOST_SCANS - 1):
-        inner = list({op.body: op for outer in inner for op in _loops(outer.body.written)}.values())
+        inner = list({op.body: op for outer in inner for op in _loops(outer.body.results)}.values())
     if inner:
         raise user_error(ValueError, f"at most {MOST_SCANS} scans may lie in one another's steps")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 from symdl.graph import Variable, toposort
 from symdl.graph import primitives as P
@@ -17,8 +18,22 @@ def carry_ended_by(x: Variable) -> int | None:
 
 def is_overwritten(op: P.Loop, carry: int) -> bool:
     """Whether each iteration changes only some elements of a carried value."""
-    new = op.body.written[carry]
+    new = op.body.results[carry]
     return op.split(op.body.parameters)[1][carry] in set(versions(new, bases(new)))
+
+
+_OVERWRITTEN: WeakKeyDictionary[P.Cond, dict[int, int]] = WeakKeyDictionary()
+
+
+def overwritten_by(op: P.Cond) -> dict[int, int]:
+    """The results that both sides make by changing one captured value, each with the position of that."""
+    if op not in _OVERWRITTEN:  # or else each level of nesting would double the time
+        position = {x: n for n, x in enumerate(op.bodies[0].parameters)}
+        then, otherwise = (
+            {n: list(versions(x, bases(x, position)))[-1] for n, x in op.results_of(side).items()} for side in (0, 1)
+        )
+        _OVERWRITTEN[op] = {n: position[x] for n, x in then.items() if x is otherwise.get(n) and x in position}
+    return _OVERWRITTEN[op]
 
 
 def changed_from(x: Variable) -> Sequence[Variable]:
@@ -27,6 +42,9 @@ def changed_from(x: Variable) -> Sequence[Variable]:
         return x.inputs[:1]
     if isinstance(x.op, P.IfElse):
         return x.inputs[1:]
+    if isinstance(x.op, P.Item) and isinstance(branch := x.inputs[0].op, P.Cond):
+        position = overwritten_by(branch).get(x.op.index)
+        return () if position is None else [x.inputs[0].inputs[1 + position]]
     if (carry := carry_ended_by(x)) is not None:
         loop = x.inputs[0]
         assert isinstance(loop.op, P.Loop)

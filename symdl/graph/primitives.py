@@ -6,13 +6,14 @@ Each pass keeps its own table of them: extents in `shapes`, run-time checks in `
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from symdl.graph.types import TensorType, TupleType
-from symdl.graph.variables import Primitive, Variable
+from symdl.graph.variables import Constant, Primitive, Variable
+from symdl.graph.walks import toposort
 
 if TYPE_CHECKING:
     from symdl.analysis.checks import Check
@@ -369,7 +370,7 @@ PythonCall = External | Callback
 
 @dataclass(frozen=True)
 class IfElse(Primitive):
-    """Its second input if its first is true, or else its third. `control.branches` makes it lazy."""
+    """Its second input if its first is true, or else its third. `control.runnable` turns it into a `Cond`."""
 
     def result_type(self, *inputs: Variable) -> TensorType:
         return inputs[1].type
@@ -377,24 +378,57 @@ class IfElse(Primitive):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Body:
-    """One iteration of a loop.
-
-    `parameters` stand for a row of each sequence, each carried value, and each constant. `results`
-    are the new carried values, a row of each output, and perhaps a condition to stop on. They and
-    the `conditions` of the `checks` are what runs; `written` are the results as first built.
-    """
+    """A graph inside an operation. Once it is runnable it has `checks`, whose `conditions` are rewritten with it."""
 
     parameters: tuple[Variable, ...]
-    written: tuple[Variable, ...]
     results: tuple[Variable, ...]
-    checks: tuple[Check, ...]
-    conditions: tuple[Variable, ...]
-    levels: int = 1  # of loops in one another, this one included
+    checks: tuple[Check, ...] = ()
+    conditions: tuple[Variable, ...] = ()
+    identity: object = field(default_factory=object)  # the same in each rewritten form
+
+    @property
+    def roots(self) -> tuple[Variable, ...]:
+        return (*self.conditions, *self.results)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cond(Primitive):
+    """Runs its first body if its first input is true, and otherwise its second. Make one with `cond`.
+
+    The parameters of both are the variables that they capture, which are the other inputs, so a rule can look through
+    them. `slots` says which results each body gives. One that the body which has run does not give is undefined.
+    """
+
+    bodies: tuple[Body, ...]
+    slots: tuple[tuple[int, ...], ...]
+
+    def results_of(self, side: int) -> dict[int, Variable]:
+        return dict(zip(self.slots[side], self.bodies[side].results))
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        results = self.results_of(0) | self.results_of(1)
+        return TupleType(results[n].type for n in sorted(results))
+
+
+def cond(
+    test: Variable, sides: Sequence[Body], slots: tuple[tuple[int, ...], ...], outside: Container[Variable]
+) -> Variable:
+    """The sides capture whatever they need that is `outside`, and compute the rest."""
+
+    def is_captured(x: Variable) -> bool:
+        return (x.inputs[0] if isinstance(x.op, Item) else x) in outside and not isinstance(x, Constant)
+
+    read = toposort((x for side in sides for x in side.roots), sources=lambda x: () if is_captured(x) else x.inputs)
+    captured = tuple(filter(is_captured, read))
+    return Cond(tuple(replace(side, parameters=captured) for side in sides), slots)(test, *captured)
 
 
 @dataclass(frozen=True)
 class Loop(Primitive):
     """Repeats a body. Make one with `control.loop`.
+
+    The body's parameters stand for a row of each sequence, each carried value, and each constant. Its results are the
+    new carried values, a row of each output, and perhaps a condition to stop on.
 
     The inputs are the most iterations to make, then a value for each parameter of the body; a sequence
     has one row for each iteration. The results are the iterations made, the final carried values, the history
@@ -408,6 +442,10 @@ class Loop(Primitive):
     row_extents: tuple[tuple[int, ...], ...]
     stops: bool
     truncate: int = -1
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return (self.body,)
 
     def split(self, values: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part], Sequence[Part]]:
         """The sequences, carried values and constants, among one thing for each parameter."""
@@ -426,6 +464,9 @@ class Loop(Primitive):
         rows = [x.type for x in self.body.results[: self.carries + len(self.row_extents)]]
         stacks = [row.clone(broadcastable=(False, *row.broadcastable)) for row in rows]
         return TupleType([TensorType("int64", ()), *rows[: self.carries], *stacks])
+
+
+ControlFlow = Loop | Cond
 
 
 def items(several: Variable) -> list[Variable]:

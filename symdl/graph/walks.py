@@ -1,7 +1,9 @@
 """Walks over graphs. Nothing here recurses: graphs may be very deep."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
+from typing import Any
 
 from symdl.graph.variables import Variable
 
@@ -70,3 +72,13 @@ def in_order(
         elif x not in done:
             stack.append((x, sources := needs(x)))
             stack += [(source, None) for source in reversed(sources)]
+
+
+@contextmanager
+def forgetting(*tables: dict[Any, Any]) -> Iterator[None]:
+    """Takes out again what is added to `tables` inside, as what one side of a branch computes is not there after it."""
+    sizes = list(map(len, tables))
+    yield
+    for table, size in zip(tables, sizes):
+        while len(table) > size:
+            table.popitem()

@@ -13,12 +13,12 @@ from symdl.analysis.checks import Check
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph.numpy_forms import evaluate
-from symdl.graph.primitives import Body, Callback, Item, Loop, PythonCall, Size
+from symdl.graph.primitives import Body, Callback, Cond, Item, Loop, PythonCall, Size
 from symdl.rewrite import decompose
 from symdl.tensor.callbacks import call_python
 
 Values = Mapping[Variable, Any]  # an array on a GPU is fetched only if more than its shape is needed
-Trips = tuple[tuple[Variable, int], ...]  # the loops around an operation, each with the number of its iteration
+Iterations = tuple[tuple[Variable, int], ...]  # the loops around an operation, each with the number of its iteration
 
 
 class Interpreter:
@@ -35,25 +35,37 @@ class Interpreter:
         if conditions is None:
             plain = decompose([*(check.condition for check in checks), *roots])
             conditions, roots = plain[: len(checks)], plain[len(checks) :]
-        self._plan(roots, checks, conditions)
+        self._plan(Body((), tuple(roots), tuple(checks), tuple(conditions), identity=None))
 
-    def _plan(self, roots: Sequence[Variable], checks: Sequence[Check], conditions: Sequence[Variable]) -> Self:
-        self.bodies: dict[Body, Interpreter] = {}
-        self.roots, self.order = roots, toposort([*conditions, *roots])
-        self.checks = dict(reversed(list(zip(conditions, checks))))
+    def _plan(self, body: Body) -> Self:
+        self.body, self.roots = body, body.results
+        self._inner: dict[Body, Interpreter] = {}
+        self.order = toposort(body.roots, {x for x in body.parameters if x.op is not None})
+        self.checks = dict(reversed(list(zip(body.conditions, body.checks))))
         last_reader = {x: node for node in self.order for x in node.inputs}
         self.dying: dict[Variable, list[Variable]] = defaultdict(list)
         self.wanted = {(node.inputs[0], node.op.index) for node in self.order if isinstance(node.op, Item)}
-        for x in () if self.keeps_values else last_reader.keys() - set(roots):
+        for x in () if self.keeps_values else last_reader.keys() - set(self.roots):
             self.dying[last_reader[x]].append(x)
         return self
 
-    def __call__(self, leaves: Values, iterations: Trips = ()) -> list[np.ndarray]:
+    def __call__(self, leaves: Values, iterations: Iterations = ()) -> list[np.ndarray]:
         """The results may be views of the leaves and of each other."""
-        values: dict[Variable, Any] = {}
+        return self._run({}, leaves, iterations)
+
+    def _of(self, body: Body) -> Interpreter:
+        if body not in self._inner:
+            self._inner[body] = copy.copy(self)._plan(body)
+        return self._inner[body]
+
+    def _run(self, values: dict[Variable, Any], leaves: Values, iterations: Iterations) -> list[np.ndarray]:
+        for x in self.checks.keys() & values.keys():  # a side has captured the condition
+            if not np.asarray(values[x]):
+                raise failure(self.checks[x], leaves)
         with np.errstate(all="ignore"):
             for node in self.order:
-                values[node] = self.value(node, values, leaves, iterations)
+                if node not in values:
+                    values[node] = self.value(node, values, leaves, iterations)
                 if node in self.checks and not np.asarray(values[node]):
                     raise failure(self.checks[node], leaves)
                 for x in self.dying.get(node, ()):
@@ -61,13 +73,15 @@ class Interpreter:
             self.finish(values, leaves, iterations)
         return [np.asarray(values[root]) for root in self.roots]
 
-    def value(self, node: Variable, values: Values, leaves: Values, iterations: Trips) -> Any:
+    def value(self, node: Variable, values: Values, leaves: Values, iterations: Iterations) -> Any:
         if node.op is None:
             return node.data if isinstance(node, Constant) else leaves[node]
         if isinstance(node.op, Item):
             return values[node.inputs[0]][node.op.index]
         if isinstance(node.op, PythonCall):
             return self.call(node, [np.array(values[x]) for x in node.inputs])
+        if isinstance(node.op, Cond):
+            return self._cond(node, node.op, values, leaves, iterations)
         if isinstance(node.op, Loop):
             return self._loop(node, node.op, [np.asarray(values[x]) for x in node.inputs], iterations)
         return _evaluate(node, [values[x] for x in node.inputs])
@@ -75,12 +89,19 @@ class Interpreter:
     def call(self, node: Variable, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
         return call_python(node, arrays)
 
-    def finish(self, values: Values, leaves: Values, iterations: Trips) -> None:
-        """Comes at the end of the graph, and of each iteration of a loop."""
+    def finish(self, values: Values, leaves: Values, iterations: Iterations) -> None:
+        """Comes at the end of the graph, of each iteration of a loop, and of a side of a branch."""
 
-    def _loop(self, node: Variable, op: Loop, inputs: Sequence[np.ndarray], outer: Trips) -> list[np.ndarray]:
-        if (body := op.body) not in self.bodies:
-            self.bodies[body] = copy.copy(self)._plan(body.results, body.checks, body.conditions)
+    def _cond(self, node: Variable, op: Cond, values: Values, leaves: Values, iterations: Iterations) -> list[Any]:
+        test, *captured = (values[x] for x in node.inputs)
+        side = 0 if np.asarray(test) else 1
+        given = dict(values) if self.keeps_values else {}
+        given |= zip(op.bodies[side].parameters, captured)
+        made = dict(zip(op.slots[side], self._of(op.bodies[side])._run(given, leaves, iterations)))
+        return [made.get(n, np.zeros((0,) * x.ndim, x.dtype)) for n, x in enumerate(node.type.items)]  # type: ignore[attr-defined]
+
+    def _loop(self, node: Variable, op: Loop, inputs: Sequence[np.ndarray], outer: Iterations) -> list[np.ndarray]:
+        body = op.body
         sequences, carried, constants = op.split(inputs[1:])
         shapes = [x.shape for x in carried] + [tuple(int(inputs[n]) for n in own) for own in op.row_extents]
         stacks: list[list[np.ndarray]] = [[] for _ in shapes]
@@ -88,10 +109,9 @@ class Interpreter:
         while iterations < inputs[0]:
             given = [*(x[iterations, ...] for x in sequences), *carried, *constants]
             try:
-                results = self.bodies[body](dict(zip(body.parameters, given)), (*outer, (node, iterations)))
+                results = self._of(body)(dict(zip(body.parameters, given)), (*outer, (node, iterations)))
             except Exception as error:
-                if inputs[0] > 1:  # otherwise this may be a branch of ifelse
-                    error.add_note(f"  in step {iterations} of the loop at {node.origin}")
+                error.add_note(f"  in step {iterations} of the loop at {node.origin}")
                 raise
             for n, (stack, row) in enumerate(zip(stacks, [*carried, *results[op.carries :]]), 1 + op.carries):
                 stack += [row] * (self.keeps_values or (node, n) in self.wanted)

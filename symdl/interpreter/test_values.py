@@ -9,7 +9,7 @@ import numpy as np
 
 from symdl.analysis.checks import collect_checks, label
 from symdl.configuration import config
-from symdl.control.branches import made_lazy
+from symdl.control.runnable import runnable
 from symdl.errors import built_at, filter_traceback, user_error
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph.compound import Compound
@@ -46,11 +46,11 @@ def _computed(node: Variable, values: list[Any]) -> Any:
         return np.array(values[0].shape[node.op.axis])
     stand_ins = [x if isinstance(x, Constant) else x.type.placeholder(x.name) for x in node.inputs]
     twin = node.recomputed(stand_ins)
-    roots = made_lazy(items(twin) if node.dtype == "tuple" else [twin])
+    roots = runnable(items(twin) if node.dtype == "tuple" else [twin])
     try:
         results = Interpreter(roots, collect_checks(roots))(dict(zip(stand_ins, values)))
     except Exception:  # the whole graph gives a better message, with the names behind the operands
-        whole = made_lazy(items(node) if node.dtype == "tuple" else [node])
+        whole = runnable(items(node) if node.dtype == "tuple" else [node])
         leaves = {x: _known(x) for x in toposort(whole) if x.op is None}
         if all(value is not None for value in leaves.values()):
             DryRun(whole, collect_checks(whole))(leaves)

@@ -10,8 +10,10 @@ from typing import Any
 from symdl.analysis.checks import Check, collect_checks
 from symdl.analysis.shapes import needing_no_tensor
 from symdl.codegen.cache import digest
+from symdl.control.nesting import MOST_LEVELS
+from symdl.control.runnable import runnable
 from symdl.graph import Constant, Variable, toposort
-from symdl.graph.primitives import Callback, Loop, Map
+from symdl.graph.primitives import Callback, Cond, ControlFlow, IfElse, Loop, Map
 from symdl.graph.shared_variables import SharedVariable
 from symdl.graph.storable import Storable
 from symdl.lowering.modes import Mode
@@ -61,8 +63,8 @@ def numbered(roots: Sequence[Variable]) -> dict[Variable, int]:
     for ends in pending:
         for node in toposort(ends, numbers):
             numbers[node] = len(numbers)
-            if isinstance(node.op, Loop):
-                pending.append([*node.op.body.parameters, *node.op.body.results])
+            if isinstance(node.op, ControlFlow):
+                pending += [[*body.parameters, *body.results] for body in node.op.bodies]
     return numbers
 
 
@@ -86,19 +88,28 @@ class Computation:
         return [*self.outputs, *self.updates.values()]
 
     @cached_property
+    def runnable(self) -> list[Variable]:
+        return runnable(self.roots)
+
+    def check_nesting(self) -> None:
+        """Refuses, before any call, loops and branches that lie too deep in one another."""
+        if sum(isinstance(x.op, IfElse | Loop) for x in self.nodes) > MOST_LEVELS:
+            self.runnable  # noqa: B018
+
+    @cached_property
     def checks(self) -> list[Check]:
-        return collect_checks(self.roots)
+        return collect_checks(self.runnable)
 
     @cached_property
     def optimized(self) -> Optimized:
-        return self.optimizer(self.checks, self.roots)
+        return self.optimizer(self.checks, self.runnable)
 
     @cached_property
     def as_run(self) -> Optimized:
         """FAST_COMPILE rewrites only where a result would otherwise be wrong."""
         if self.mode.name != "FAST_COMPILE":
             return self.optimized
-        return Optimizer(tuple(self.optimizer.stabilizing), ())(self.checks, self.roots)
+        return Optimizer(tuple(self.optimizer.stabilizing), ())(self.checks, self.runnable)
 
     def check_with(self, status: int) -> Check:
         return (self.checks if status <= len(self.checks) else self.optimized.checks)[status - 1]
@@ -132,6 +143,8 @@ class Computation:
             if isinstance(node.op, Loop):
                 inside = [number[x] for x in (*node.op.body.parameters, *node.op.body.results)]
                 op = node.op.sequences, node.op.carries, node.op.row_extents, node.op.stops, inside
+            elif isinstance(node.op, Cond):
+                op = node.op.slots, [[number[x] for x in (*body.parameters, *body.results)] for body in node.op.bodies]
             elif isinstance(node.op, Callback):
                 op = type(node.op).__name__, first_use.setdefault(node.op, number[node])
             data = digest(repr(node.data.shape), node.data.tobytes()) if isinstance(node, Constant) else None

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from symdl.analysis.checks import Check
 from symdl.analysis.shapes import declared_shapes, is_given_extent, needing_no_tensor
+from symdl.codegen.building.branching import Branch
 from symdl.codegen.building.builder import AlwaysFails, Builder, Source, Tensor
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
-from symdl.codegen.ir.program import FAILED_IN_LOOP, Require
+from symdl.codegen.ir.program import FAILED_IN_BODY, Require, Segment
 from symdl.codegen.ir.stages import Buffer, axes, whole
-from symdl.control.overwriting import changed_from, is_overwritten
+from symdl.control.overwriting import changed_from, is_overwritten, overwritten_by
 from symdl.graph import Constant, Variable, reachable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.types import TupleType
@@ -46,7 +47,7 @@ def _reads_of_overwritten(order: Sequence[Variable]) -> dict[Variable, None]:
     place = {x: n for n, x in enumerate(order)}
     changed = {x for node in order for x in changed_from(node)}
     reads = [x for x in order if isinstance(x.op, P.Gather) and x.inputs[0] in changed]
-    return dict.fromkeys(sorted(reads, key=lambda x: place[x.inputs[0]]))
+    return dict.fromkeys(sorted(reads, key=lambda x: place.get(x.inputs[0], -1)))
 
 
 def _row(buffer: Buffer, number: Expr) -> Tensor:
@@ -68,7 +69,8 @@ class Scope(Lowering):
     def lower(self, checks: Iterable[tuple[int, Check, Variable]], roots: Sequence[Variable]) -> list[Tensor]:
         """Each check comes with its status and its optimized condition."""
         checks = list(checks)
-        order = toposort([*(condition for *_, condition in checks), *roots])
+        captured = dict.fromkeys(x for x in self.tensors if x.op is not None)
+        order = toposort([*(condition for *_, condition in checks), *roots], captured)
         self.uses.update(roots)
         self.returned = {(x.inputs[0], x.op.index) for x in roots if isinstance(x.op, P.Item)}
         self.tails, self.early_reads = last_rows(order, roots), _reads_of_overwritten(order if self.loops else ())
@@ -80,6 +82,10 @@ class Scope(Lowering):
                 self.wanted[node.inputs[0]].add(node.op.index)
             elif isinstance(node.op, P.Loop):
                 self.sequences.update(node.op.split(node.inputs[1:])[0])
+
+        for x in captured:
+            if self.uses[x] > 1:
+                self.tensors[x] = self._settled(x, self.tensors[x])
 
         # Checks on plain extents go first: all the rest then sees equal extents spelled alike.
         plain = needing_no_tensor(order)
@@ -105,16 +111,64 @@ class Scope(Lowering):
             self.builder.serving = (*self.loops, node)
             if isinstance(node.op, P.Item):
                 self.tensors[node] = replace(self.several[node.inputs[0]][node.op.index], source=self._source(node))
-            elif isinstance(node.op, P.Loop | P.PythonCall):
+            elif node.dtype == "tuple":
                 if node not in self.several:
-                    self.several[node] = (
-                        self._loop(node, node.op) if isinstance(node.op, P.Loop) else self._python_call(node)
-                    )
+                    self.several[node] = self._several(node)
             elif node.op is not None:
                 self.tensors[node] = self._maybe_materialized(node, self._lower(node))
                 if node in self.sequences:  # at once, so that a gradient's loop walks back over the same memory
                     self._repeated(node)
         return self._current(root)
+
+    def _several(self, node: Variable) -> dict[int, Tensor]:
+        if isinstance(node.op, P.Loop):
+            return self._loop(node, node.op)
+        if isinstance(node.op, P.Cond):
+            return self._cond(node, node.op)
+        return self._python_call(node)
+
+    def _inside(self, builder: Builder, given: dict[Variable, Tensor], loops: dict[Variable, Expr]) -> Scope:
+        inner = Scope(builder, guesses=False, loops=loops)
+        inner.function, inner.tensors = self.function, given
+        return inner
+
+    def _body(self, body: P.Body, roots: Sequence[Variable]) -> list[Tensor] | None:
+        """None if it always fails, which is no error unless it runs."""
+        try:
+            return self.lower(((FAILED_IN_BODY, *pair) for pair in zip(body.checks, body.conditions)), roots)
+        except AlwaysFails:
+            self.builder.segments = [Segment([Require(E.FALSE, FAILED_IN_BODY)])]
+            return None
+
+    def _cond(self, node: Variable, op: P.Cond) -> dict[int, Tensor]:
+        test, *captured = map(self._current, node.inputs)
+        wanted = sorted(self.wanted[node])
+        # In a loop, a state that the sides change a little stays where it is.
+        in_place = {position: n for n, position in overwritten_by(op).items() if n in wanted and self.loops}
+        buffers = {n: self.builder.take_over(captured[position]) for position, n in in_place.items()}
+        found = {n: Tensor(buffer.shape, whole(buffer)) for n, buffer in buffers.items()}
+        for position, n in in_place.items():
+            captured[position] = found[n]
+
+        branch = Branch(self.builder, test.value)
+        made: dict[int, list[tuple[Builder, Tensor]]] = defaultdict(list)
+        for side, (body, builder) in enumerate(zip(op.bodies, branch.sides)):
+            if branch.condition is (E.TRUE if side else E.FALSE):
+                continue
+            builder.changing.update(buffers.values())
+            roots = {n: x for n, x in op.results_of(side).items() if n in wanted}
+            inner = self._inside(builder, dict(zip(body.parameters, captured)), self.loops)
+            for n, tensor in zip(roots, inner._body(body, list(roots.values())) or ()):
+                if n in buffers:
+                    builder.update(buffers[n], tensor)
+                else:
+                    made[n].append((builder, tensor))
+        for n, kind in enumerate(node.type.items):  # type: ignore[attr-defined]
+            if n in wanted and n not in found:
+                place = branch.join if all(n in slots for slots in op.slots) else branch.pass_on
+                found[n] = place(made[n], kind.dtype, kind.broadcastable)
+        branch.finish()
+        return found
 
     def _leaf(self, x: Variable) -> Tensor:
         if isinstance(x, Constant) and x.data.size == 1:
@@ -184,15 +238,12 @@ class Scope(Lowering):
         given |= dict(zip(old, starts)) | {old[n]: _row(buffer, iteration) for n, buffer in states.items()}
         given |= {old[n]: Tensor(shapes[n], whole(buffer)) for n, buffer in carried.items()}
 
-        inner = Scope(Builder(builder), guesses=False, loops=self.loops | {node: iteration})
-        inner.function, inner.tensors, stop = self.function, given, None
+        inner = self._inside(Builder(builder), given, self.loops | {node: iteration})
         inner.builder.changing.update(states.values(), carried.values())
-        try:
-            checks = ((FAILED_IN_LOOP, *pair) for pair in zip(body.checks, body.conditions))
-            outputs = {n: old[n] if n < op.carries else body.results[n] for n in stacks}
-            results = inner.lower(
-                checks, [*(body.results[n] for n in live), *outputs.values(), *body.results[-1:] * op.stops]
-            )
+        outputs = [old[n] if n < op.carries else body.results[n] for n in stacks]
+        condition = body.results[-1:] if op.stops else ()
+        stop = None
+        if results := inner._body(body, [*(body.results[n] for n in live), *outputs, *condition]):
             for (n, stack), made in zip(stacks.items(), results[len(live) :]):
                 # A name keeps the store in the loop, where the iterations come in order.
                 inner.builder.store(stack, inner.builder.name(iteration % rings[n]) if n in rings else iteration, made)
@@ -202,9 +253,6 @@ class Scope(Lowering):
                     inner.builder.store(states[n], iteration + 1, new)
                 else:
                     inner.builder.update(carried[n], new)
-        except AlwaysFails:  # which is no error unless the loop makes an iteration
-            inner.builder, stop = Builder(builder), None
-            inner.builder.segments[0].head.append(Require(E.FALSE, FAILED_IN_LOOP))
         iterations = builder.repeat(iteration, count, inner.builder, stop)
 
         found = {0: Tensor((), iterations)} | {

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from symdl.analysis.checks import Check, collect_checks, same_shape
 from symdl.analysis.shapes import Shapes
 from symdl.errors import built_at, user_error
-from symdl.graph import Constant, Variable
+from symdl.graph import Constant, Variable, replace
 from symdl.graph import primitives as P
+from symdl.graph.walks import forgetting
 from symdl.tensor.layout import patternbroadcast
 from symdl.tensor.scalar_op import as_dtype
 
@@ -38,6 +40,7 @@ class Firing:
     before: Variable
     after: Variable
     conformed: Variable  # `after`, with the type and shape of `before`
+    scope: object  # the identity of the body that it lies in, if any
 
 
 RULES: list[Rule] = []
@@ -71,6 +74,7 @@ class Rewriter:
             for kind in rule.tracks:
                 (self.rules if rule.is_builtin else self.custom)[kind].append(rule)
         self.merge = merge
+        self._scope: object = None
         self._bodies: dict[P.Body, P.Body] = {}
         self.shapes = Shapes()
         self.done: dict[Variable, Variable] = {}
@@ -87,16 +91,33 @@ class Rewriter:
             key = node.dtype, node.data.shape, node.data.tobytes(), node.literals is None
         return self._seen.setdefault(key, node) if self.merge else node
 
-    def _with_rewritten_body(self, node: Variable) -> Variable:
-        if not isinstance(node.op, P.Loop) or not self.merge:
+    def _rewritten(self, body: P.Body) -> P.Body:
+        outer, self._scope = self._scope, body.identity
+        checks, conditions, results = self.scope(body.checks, body.conditions, body.results)
+        self._scope = outer
+        return dataclasses.replace(body, checks=checks, conditions=conditions, results=results)
+
+    def _rewritten_side(self, body: P.Body, captured: Sequence[Variable]) -> P.Body:
+        """Rules see through what it captures, and it takes from outside whatever is computed there too."""
+        roots = tuple(replace(body.roots, dict(zip(body.parameters, captured))))
+        count = len(body.conditions)
+        with forgetting(self.done, self._seen):
+            return self._rewritten(dataclasses.replace(body, conditions=roots[:count], results=roots[count:]))
+
+    def _with_rewritten_bodies(self, node: Variable) -> Variable:
+        if not isinstance(node.op, P.ControlFlow) or not self.merge:
             return node
-        body = node.op.body
-        if body not in self._bodies:
-            checks, conditions, results = self.scope(body.checks, body.conditions, body.results)
-            self._bodies[body] = new = replace(body, checks=checks, conditions=conditions, results=results)
+        if isinstance(node.op, P.Cond):
+            sides = [self._rewritten_side(body, node.inputs[1:]) for body in node.op.bodies]
+            with built_at(node.origin):
+                return P.cond(node.inputs[0], sides, node.op.slots, self.done)
+        if (body := node.op.body) not in self._bodies:
+            self._bodies[body] = new = self._rewritten(body)
             self._bodies[new] = new
+        if self._bodies[body] is body:
+            return node
         with built_at(node.origin):
-            return node if self._bodies[body] is body else replace(node.op, body=self._bodies[body])(*node.inputs)
+            return dataclasses.replace(node.op, body=self._bodies[body])(*node.inputs)
 
     def _conformed(self, new: Variable, old: Variable) -> Variable:
         new = as_dtype(new, old.dtype)
@@ -111,7 +132,7 @@ class Rewriter:
         with built_at(node.origin):
             for rule in (*self.custom[None], *self.custom[kind], *self.rules[None], *self.rules[kind]):
                 if (new := rule.change(node, self.shapes)) is not None:
-                    self.log.append(Firing(rule, node, new, self._conformed(new, node)))
+                    self.log.append(Firing(rule, node, new, self._conformed(new, node), self._scope))
                     self._unchecked += self.log[-1:] * (not rule.is_builtin)
                     return self.log[-1].conformed
         return None
@@ -152,7 +173,7 @@ class Rewriter:
             elif missing := [x for x in old.inputs if x not in done]:
                 stack += reversed(missing)
             else:
-                node = self._merged(self._with_rewritten_body(old.with_inputs([done[x] for x in old.inputs])))
+                node = self._merged(self._with_rewritten_bodies(old.with_inputs([done[x] for x in old.inputs])))
                 if node not in done and (replacement := self._replacement(node)) is not None:
                     awaiting[old] = node, replacement
                     stack.append(replacement)

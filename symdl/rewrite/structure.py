@@ -16,7 +16,7 @@ from symdl.tensor.scalar_op import is_map
 from symdl.tensor.short_vectors import picked_element
 
 _MOST_FOLDED = 4096  # elements; a larger result is computed when it is needed, unless its inputs were as large
-_LATER = P.Composite | P.Correlate | P.PythonCall | P.Loop
+_LATER = P.Composite | P.Correlate | P.PythonCall | P.ControlFlow
 
 
 @node_rule("shapes", P.Size)

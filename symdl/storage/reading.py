@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from symdl.compile.base import loaded_function
-from symdl.control.loops import loop_op
 from symdl.errors import Origin
 from symdl.graph import Apply, Constant, Variable
-from symdl.graph.primitives import External, PythonCall
+from symdl.graph.primitives import Body, External, Loop, PythonCall
 from symdl.graph.shared_variables import Cell
 from symdl.graph.types import NullType, TensorType, TupleType
 from symdl.storage import migration
@@ -86,7 +85,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "cell": _cell,
     "scalar": _scalar_op,
     "external": _external,
-    "loop": loop_op,
+    "loop": lambda parameters, results, *layout: Loop(Body(parameters, results), *layout),
     "application": _application,
     "type": TensorType,
     "tuple type": TupleType,

@@ -195,7 +195,7 @@ def _fields(value: Any) -> tuple[Any, ...] | None:
                 raise pickle.PicklingError(f"a graph that uses {name} cannot be pickled; pickle its shared variables")
             return "scalar", name
         case P.Loop(body, sequences, carries, row_extents, stops, truncate):  # whose checks are collected again
-            return "loop", body.parameters, body.written, sequences, carries, row_extents, stops, truncate
+            return "loop", body.parameters, body.results, sequences, carries, row_extents, stops, truncate
         case Function():
             return "function", value._arguments()
         case P.External():

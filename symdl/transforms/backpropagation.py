@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from symdl import tensor as T
 from symdl.configuration import config
-from symdl.control.conditions import Branches, any_of, common_prefix, within
+from symdl.control.conditions import Branches, any_of, common_prefix
 from symdl.errors import NullTypeGradError, Origin, built_at, user_error
 from symdl.graph import Variable, toposort
 from symdl.graph import primitives as P
-from symdl.tensor.conversion import is_float
+from symdl.tensor.conversion import common_dtype, is_float
 from symdl.tensor.layout import broadcast_like
 from symdl.tensor.scalar_op import ScalarOp, as_dtype
 from symdl.transforms.loop_gradient import loop_pullback
@@ -28,18 +28,28 @@ class _Cotangent(NamedTuple):
 
     value: Variable
     mask: Variable | None = None
-    is_settled: bool = False  # whether `value` has the mask's zeros already
+    has_zeros: bool = False  # whether `value` has the mask's zeros already
     branches: Branches = ()
 
-    def settled(self) -> Variable:
-        return self.value if self.mask is None or self.is_settled else T.switch(self.mask, self.value, 0)
+    def masked(self) -> Variable:
+        return self.value if self.mask is None or self.has_zeros else T.switch(self.mask, self.value, 0)
 
-    def within(self, branches: Branches, x: Variable) -> _Cotangent:
-        """The same gradient of `x`, relying on only the first few of its branches."""
-        if len(branches) == len(self.branches):
-            return self
-        zeros = T.zeros_like(x, self.value.dtype)
-        return _Cotangent(within(self.branches[len(branches) :], self.settled(), zeros), branches=branches)
+
+def _outside(parts: Sequence[_Cotangent], around: Branches, x: Variable) -> list[_Cotangent]:
+    """Parts of the gradient of `x` that rely only on the branches `around`. Those of one branch are summed in it."""
+    terms: dict[Branches, list[Variable]] = defaultdict(list)
+    for part in parts:
+        if len(part.branches) > len(around):
+            terms[part.branches].append(part.masked())
+    while deepest := [way for way in terms if len(way) > len(around)]:
+        *outer, (condition, _) = max(deepest, key=len)
+        sides = [terms.pop((*outer, (condition, is_true)), []) for is_true in (True, False)]
+        dtype = common_dtype([*sides[0], *sides[1]])  # that of `x`, unless that is an integer
+        sums = [functools.reduce(T.add, own) if own else T.zeros_like(x, dtype) for own in sides]
+        sums = [like_gradient_of(as_dtype(total, dtype), x) for total in sums]
+        terms[tuple(outer)].append(P.IfElse()(condition, *sums))
+    own = [part for part in parts if len(part.branches) == len(around)]
+    return own + [_Cotangent(value, branches=around) for value in terms[around]]
 
 
 def _is_input(x: Variable) -> bool:
@@ -49,13 +59,13 @@ def _is_input(x: Variable) -> bool:
 def _total(parts: Sequence[_Cotangent], x: Variable) -> _Cotangent:
     ways = [part.branches for part in parts]
     prefix = common_prefix(ways)
-    parts = [part.within(prefix, x) for part in parts]
+    parts = _outside(parts, prefix, x)
     branches = prefix if _is_input(x) else any_of(ways)  # `x` itself may never be computed
     masks = list(dict.fromkeys(part.mask for part in parts))
     if len(masks) == 1:
         total = functools.reduce(T.add, (part.value for part in parts))
-        return _Cotangent(total, masks[0], all(part.is_settled for part in parts), branches)
-    total = functools.reduce(T.add, (part.settled() for part in parts))
+        return _Cotangent(total, masks[0], all(part.has_zeros for part in parts), branches)
+    total = functools.reduce(T.add, (part.masked() for part in parts))
     return _Cotangent(total, None if None in masks else T.or_(*masks), True, branches)
 
 
@@ -67,13 +77,13 @@ def _through_map(node: Variable, scalar: ScalarOp, g: _Cotangent) -> Iterator[tu
         elif factor == 0:
             continue
         elif factor == 1 or factor == -1:
-            part = _Cotangent(g.value if factor == 1 else -g.value, g.mask, g.is_settled)
+            part = _Cotangent(g.value if factor == 1 else -g.value, g.mask, g.has_zeros)
         else:
             part = _Cotangent(g.value * factor, g.mask)
         if x.broadcastable != node.broadcastable:
             stretched = [n for n, flag in enumerate(x.broadcastable) if flag]
             mask = None if part.mask is None else T.any(part.mask, stretched, keepdims=True)
-            part = _Cotangent(unbroadcast_to(part.settled(), x), mask, is_settled=True)
+            part = _Cotangent(unbroadcast_to(part.masked(), x), mask, has_zeros=True)
         yield x, part
 
 
@@ -81,14 +91,14 @@ def _masked(node: Variable, mask: Variable, values: Sequence[Variable]) -> list[
     """The gradient of each input, with the mask of its elements that reach a selected one of the result."""
     match node.op:
         case P.After() | P.WriteState():
-            return [_Cotangent(values[0], mask, is_settled=True)]
+            return [_Cotangent(values[0], mask, has_zeros=True)]
         case P.Reshape() | P.DimShuffle() | P.Rebroadcast() if all(mask.broadcastable):
-            return [_all_or_none(mask, node.inputs[0], values[0])._replace(is_settled=True)]
+            return [_all_or_none(mask, node.inputs[0], values[0])._replace(has_zeros=True)]
         case P.View() | P.Concat() | P.Scatter():  # it moves as the elements do
             reached = pullback(node, broadcast_like(as_dtype(mask, node.dtype), node))
-            return [_Cotangent(value, T.neq(count, 0), is_settled=True) for value, count in zip(values, reached)]
+            return [_Cotangent(value, T.neq(count, 0), has_zeros=True) for value, count in zip(values, reached)]
         case P.Reduce(combine):  # it stretches over the terms
-            return [_Cotangent(values[0], mask, is_settled=combine == "add")]
+            return [_Cotangent(values[0], mask, has_zeros=combine == "add")]
         case P.Composite(axes):
             return [_Cotangent(values[0], T.any(mask, axes, keepdims=True))]
     is_one = all(mask.broadcastable)
@@ -107,7 +117,7 @@ def _through(node: Variable, g: _Cotangent) -> Iterable[tuple[Variable, _Cotange
         return _through_map(node, node.op.scalar, g)
     if isinstance(node.op, P.IfElse):
         return [(x, g._replace(branches=((node.inputs[0], side),))) for x, side in zip(node.inputs[1:], (True, False))]
-    values = pullback(node, g.settled())
+    values = pullback(node, g.masked())
     if g.mask is None:
         return zip(node.inputs, map(_Cotangent, values))
     return zip(node.inputs, _masked(node, g.mask, values))
@@ -119,7 +129,7 @@ def _through_loop(
     for x, part in zip(node.inputs[1:], loop_pullback(node, op, gradients, wanted)):
         if part is not None:
             mask = None if part.is_reached is None else T.dimshuffle(part.is_reached, ["x"] * x.ndim)
-            yield x, _Cotangent(part.gradient, mask, is_settled=True)
+            yield x, _Cotangent(part.gradient, mask, has_zeros=True)
 
 
 def _through_several(
@@ -162,17 +172,17 @@ class _Backpropagation:
                 if mask is not None and any(a > b for a, b in zip(x.broadcastable, mask.broadcastable)):
                     mask = T.addbroadcast(mask, *(n for n, flag in enumerate(x.broadcastable) if flag))
                 self.arriving[x].append(
-                    _Cotangent(like_gradient_of(part.value, x), mask, part.is_settled, branches + part.branches)
+                    _Cotangent(like_gradient_of(part.value, x), mask, part.has_zeros, branches + part.branches)
                 )
 
     def _visit_several(self, node: Variable) -> None:
         parts = self.of_items.pop(node)
         branches = common_prefix(g.branches for _, g in parts)
-        parts = [(item, g.within(branches, item)) for item, g in parts]
+        parts = [(item, _outside([g], branches, item)[0]) for item, g in parts]
         gradients: list[Variable | None] = [None] * len(P.items(node))
         for item, g in parts:
             assert isinstance(item.op, P.Item)
-            value, earlier = g.settled(), gradients[item.op.index]
+            value, earlier = g.masked(), gradients[item.op.index]
             gradients[item.op.index] = value if earlier is None else earlier + value
         pulled = _through_several(node, gradients, self.useful)
         masks = [g.mask for _, g in parts]
@@ -186,7 +196,7 @@ class _Backpropagation:
         g = _total(parts, node) if parts else None
         if node in self.wrt:
             dtype = node.dtype if is_float(node) else config.floatX
-            self.found[node] = g.within((), node).settled() if g else T.zeros_like(node, dtype)
+            self.found[node] = _outside([g], (), node)[0].masked() if g else T.zeros_like(node, dtype)
         sources = () if node in self.fixed else differentiable_inputs(node)
         for x in sources:
             self.arriving.setdefault(x, [])  # connected, even if its gradient is zero

@@ -158,7 +158,7 @@ class _Batch:
         rows = [_Value(row_of(x), value.varies) for x, value in zip(by_iteration, sequences)]
         while True:  # a carried value varies from the start if any iteration can make it vary
             old = [_Value(value.x.type.placeholder(), value.varies) for value in initial]
-            new = self(op.body.written, dict(zip(op.body.parameters, [*rows, *old, *constants])))
+            new = self(op.body.results, dict(zip(op.body.parameters, [*rows, *old, *constants])))
             if not any(after.varies > before.varies for before, after in zip(initial, new)):
                 break
             initial = [_Value(self.full(a), True) if b.varies else a for a, b in zip(initial, new)]

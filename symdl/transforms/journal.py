@@ -32,7 +32,7 @@ class Journal:
         self.outer = dict(zip(held, op.split(node.inputs[1:])[2]))
         self.entries: dict[Variable, Variable] = {}
         self.earlier: dict[int, dict[Variable, Variable]] = {}
-        for n, new in enumerate(op.body.written[: op.carries]):
+        for n, new in enumerate(op.body.results[: op.carries]):
             if is_overwritten(op, n) and self._is_worth_undoing(found := bases(new)):
                 self.earlier[n] = self._undone(new, old[n], new.type.placeholder(), found, ())
 
@@ -104,8 +104,8 @@ class Journal:
         """The same loop, with more carried values and other outputs."""
         op, (count, *operands) = self._op, self._node.inputs
         (sequences, initial, _), (rows, old, _) = op.split(operands), op.split(op.body.parameters)
-        carries = [*map(Carry, old, initial, op.body.written), *more]
-        stop = op.body.written[-1:] if op.stops else ()
+        carries = [*map(Carry, old, initial, op.body.results), *more]
+        stop = op.body.results[-1:] if op.stops else ()
         results = replace([*(carry.new for carry in carries), *outputs, *stop], self.outer)
         inside = frozenset(x for x in toposort(results, set(self.outer.values())) if x.op is not None)
         traced = iter(results)

@@ -24,7 +24,7 @@ from symdl.transforms.pullbacks import differentiable_inputs
 
 def _carries_with_gradient(op: P.Loop, reached: set[int], outputs: Sequence[Variable]) -> list[int]:
     """Those in `reached`, and all that they or `outputs` depend on, iteration after iteration."""
-    old, written = op.split(op.body.parameters)[1], op.body.written
+    old, written = op.split(op.body.parameters)[1], op.body.results
 
     def sources(x: Variable) -> Sequence[Variable]:
         if not (is_float(x) or x.dtype == "tuple"):
@@ -52,7 +52,7 @@ def _of_initial_states(op: P.Loop, gradients: Mapping[int, Variable], skipped: V
         for delay in range(op.carries):
             if source is not None:
                 parts[source][n, delay] = T.switch(T.eq(skipped, delay), g, 0)
-                source = position.get(op.body.written[source])
+                source = position.get(op.body.results[source])
     return {
         n: Pulled(functools.reduce(T.add, own.values()), skipped <= max(delay for _, delay in own))
         for n, own in parts.items()
@@ -102,10 +102,10 @@ def _backwards(
     reverse_rows = {row: backwards(x) for row, x in zip(rows, sequences)}
     reverse_rows |= {old[n]: latest(x) for n, x in enumerate(forward.histories) if n not in journal.earlier}
     reverse_rows |= {row: latest(x) for row, x in zip(journal.entries, forward.outputs)}
-    seeds = [(y, row_for(g)) for y, g in zip(op.body.written[op.carries :], of_outputs) if g is not None]
+    seeds = [(y, row_for(g)) for y, g in zip(op.body.results[op.carries :], of_outputs) if g is not None]
     reached = {n for n, pair in enumerate(zip(of_finals, of_histories)) if pair != (None, None)}
     live = {n: old[n].type.placeholder() for n in _carries_with_gradient(op, reached, [y for y, _ in seeds])}
-    seeds += [(op.body.written[n], g) for n, g in live.items()]
+    seeds += [(op.body.results[n], g) for n, g in live.items()]
     needed = [x for n, x in enumerate(op.body.parameters) if (n - op.sequences in live if x in old else wanted[n])]
     found = symdl.transforms.gradient.stable_gradients(seeds, needed, ())
     found = {x: g for x, g in found.items() if is_float(x)}
@@ -124,7 +124,7 @@ def _backwards(
     stacked = [row for row in rows if row in found]
     made = [*(carry.new for carry in steps.values()), *(_shaped_as(row, found[row]) for row in stacked)]
     # A state that has no history is carried back too.
-    latest_states = {old[n]: own[op.body.written[n]] for n, own in journal.earlier.items()}
+    latest_states = {old[n]: own[op.body.results[n]] for n, own in journal.earlier.items()}
     versions = {x: value for own in journal.earlier.values() for x, value in own.items()}
     versions = dict(zip(versions, replace(list(versions.values()), journal.outer | latest_states)))  # for its shape
     inner = iter(replace(made, dict(zip(held, constants)) | versions))

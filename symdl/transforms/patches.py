@@ -23,7 +23,7 @@ def _start_of_total(x: Variable) -> int | None:
     carry = carry_ended_by(x)
     if carry is None or not isinstance(op := x.inputs[0].op, P.Loop) or not is_overwritten(op, carry):
         return None
-    written, old = op.body.written, op.split(op.body.parameters)[1][carry]
+    written, old = op.body.results, op.split(op.body.parameters)[1][carry]
     changes = set(bases(written[carry]))
     if not all(isinstance(y.op, P.IfElse) or (isinstance(y.op, P.Scatter) and y.op.adds) for y in changes):
         return None

@@ -69,7 +69,7 @@ def test_a_loop_stays_one_loop(varying):
 
     states, _ = symdl.scan(step, x, [T.ones(4, "float64"), T.zeros(4, "float64"), T.constant(0)])
     batched = compare(with_gradients(states), varying, "FAST_RUN" if len(varying) == 2 else "FAST_COMPILE")
-    bodies = [node.op.body.written for node in toposort(batched) if isinstance(node.op, Loop)]
+    bodies = [node.op.body.results for node in toposort(batched) if isinstance(node.op, Loop)]
     assert bodies and not any(map(has_loop, bodies))
 
 

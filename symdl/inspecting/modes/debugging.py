@@ -27,7 +27,7 @@ from symdl.inspecting.kernels import KernelReport, reports_of
 from symdl.inspecting.modes.replaying import Recording, Replay
 from symdl.inspecting.modes.rounding import Doubt, are_close, difference
 from symdl.inspecting.modes.rule_checking import RuleChecker
-from symdl.interpreter.evaluation import Trips, Values
+from symdl.interpreter.evaluation import Iterations, Values
 from symdl.locks import new_lock
 from symdl.lowering.computation import Computation, numbered
 from symdl.lowering.watching import Instrument
@@ -105,10 +105,10 @@ class _KernelChecker(Replay):
     def __init__(self, computation: Computation, probes: _Probes, has_tf32: bool) -> None:
         optimized, self.probes, self.recording = computation.optimized, probes, probes.recording
         super().__init__(optimized.plain_roots, optimized.checks, optimized.conditions)
-        self.trusted: dict[tuple[Trips, Variable], Any] = {}
+        self.trusted: dict[tuple[Iterations, Variable], Any] = {}
         self.doubt = Doubt(self.trusted, has_tf32)
 
-    def value(self, node: Variable, values: Values, leaves: Values, iterations: Trips) -> Any:
+    def value(self, node: Variable, values: Values, leaves: Values, iterations: Iterations) -> Any:
         value = super().value(node, values, leaves, iterations)
         for shown in self.probes.shown.get((iterations, node), ()):
             value = np.array(value)
@@ -118,7 +118,7 @@ class _KernelChecker(Replay):
             self.trusted[iterations, node] = value
         return value
 
-    def _compare(self, node: Variable, shown: _Shown, values: Values, iterations: Trips) -> None:
+    def _compare(self, node: Variable, shown: _Shown, values: Values, iterations: Iterations) -> None:
         value = values[node]
         if any(np.any((i < 0) | (i >= n)) for i, n in zip(shown.places, value.shape)):
             raise self._blamed(node, shown, [node], f"elements outside its shape, {value.shape}")

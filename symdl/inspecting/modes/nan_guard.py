@@ -18,7 +18,7 @@ from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.graph.numpy_forms import evaluate
 from symdl.inspecting.modes.checking import NanGuardMode
-from symdl.interpreter.evaluation import Interpreter, Trips, Values
+from symdl.interpreter.evaluation import Interpreter, Iterations, Values
 from symdl.lowering.computation import Computation
 from symdl.tensor.conversion import is_float
 from symdl.tensor.elementwise import isinf, isnan, switch
@@ -45,7 +45,7 @@ class _Guard(Interpreter):
         assert isinstance(computation.mode, NanGuardMode)
         self.mode = computation.mode
         self.culprits: list[_Culprit] = []
-        self.blame: dict[tuple[Trips, Variable], np.ndarray] = {}
+        self.blame: dict[tuple[Iterations, Variable], np.ndarray] = {}
         self.warned: set[Variable] = set()
 
     def _is_bad(self, value: np.ndarray) -> np.ndarray:
@@ -53,11 +53,11 @@ class _Guard(Interpreter):
         bad = np.isnan(value) & mode.nan_is_error | np.isinf(value) & mode.inf_is_error
         return bad | finite & (np.abs(value) > _BIG) & mode.big_is_error
 
-    def _inherited(self, node: Variable, values: Values, iterations: Trips, shape: tuple[int, ...]) -> np.ndarray:
+    def _inherited(self, node: Variable, values: Values, iterations: Iterations, shape: tuple[int, ...]) -> np.ndarray:
         """For each element, the blame of what it was computed from."""
         parts = [self.blame.get((iterations, x)) for x in node.inputs]
         if all(part is None for part in parts):
-            is_looped = isinstance(node.op, P.Item) and isinstance(node.inputs[0].op, P.Loop)
+            is_looped = isinstance(node.op, P.Item) and isinstance(node.inputs[0].op, P.ControlFlow)
             has_passed = is_looped or (node.op is None and iterations)  # on its way into a loop or out of it
             is_meant = ~np.isnan(node.data) if isinstance(node, Constant) else np.full(shape, bool(has_passed))
             return is_meant * _MEANT
@@ -72,8 +72,8 @@ class _Guard(Interpreter):
         earliest = np.min([np.where(part > 0, part, len(self.culprits) + 1) for part in filled], axis=0)
         return np.where(earliest <= len(self.culprits), earliest, np.min(filled, axis=0))
 
-    def value(self, node: Variable, values: Values, leaves: Values, iterations: Trips) -> Any:
-        if not isinstance(node.op, P.Map | P.View | P.Size):
+    def value(self, node: Variable, values: Values, leaves: Values, iterations: Iterations) -> Any:
+        if not isinstance(node.op, P.Map | P.View | P.Size | P.Cond):
             for x in node.inputs:
                 self._report(self.blame.get((iterations, x)))
         value = super().value(node, values, leaves, iterations)
@@ -92,7 +92,7 @@ class _Guard(Interpreter):
             self.blame[iterations, node] = np.where(is_bad, np.where(blame, blame, len(self.culprits)), 0)
         return value
 
-    def finish(self, values: Values, leaves: Values, iterations: Trips) -> None:
+    def finish(self, values: Values, leaves: Values, iterations: Iterations) -> None:
         for root in self.roots:
             self._report(self.blame.get((iterations, root)))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from symdl.graph import Variable
 from symdl.graph import primitives as P
-from symdl.interpreter.evaluation import Interpreter, Trips, Values
+from symdl.interpreter.evaluation import Interpreter, Iterations, Values
 from symdl.tensor.elementwise import eq, neq
 
 _DISTURBANCE = {"float32": 5e-5, "float64": 1e-10}  # relative
@@ -41,7 +41,7 @@ class _Trial(Interpreter):
 
     keeps_values = True
 
-    def __init__(self, number: int, given: Mapping[tuple[Trips, Variable], Any], has_tf32: bool) -> None:
+    def __init__(self, number: int, given: Mapping[tuple[Iterations, Variable], Any], has_tf32: bool) -> None:
         super().__init__([], (), ())
         self.random, self.sign = np.random.default_rng(number // 2), (-1) ** number
         self.given, self.has_tf32 = given, has_tf32
@@ -55,16 +55,16 @@ class _Trial(Interpreter):
         amount = (share * size + np.finfo(node.dtype).tiny * (size > 0)) * self.random.uniform(0.5, 1.5, size.shape)
         return (value + amount * self.random.choice([-self.sign, self.sign], size.shape)).astype(node.dtype)
 
-    def computed(self, node: Variable, values: Values, leaves: Values, iterations: Trips) -> Any:
+    def computed(self, node: Variable, values: Values, leaves: Values, iterations: Iterations) -> Any:
         operands = [values[x] for x in node.inputs]
         if isinstance(node.op, P.Map) and node.op.scalar in (eq, neq) and self.sign > 0:  # near ties may be ties
             near = 8 * _DISTURBANCE.get(node.inputs[0].dtype, 0)
             return np.asarray(np.isclose(operands[0], operands[1], near, 0) == (node.op.scalar is eq))
         value = super().value(node, values, leaves, iterations)
-        is_exact = node.op is None or isinstance(node.op, P.View | P.Item | P.Loop)
+        is_exact = node.op is None or isinstance(node.op, P.View | P.Item | P.ControlFlow)
         return value if is_exact else self.disturbed(node, value, _longest_sum(node, operands, value))
 
-    def value(self, node: Variable, values: Values, leaves: Values, iterations: Trips) -> Any:
+    def value(self, node: Variable, values: Values, leaves: Values, iterations: Iterations) -> Any:
         if (iterations, node) in self.given:
             return self.disturbed(node, self.given[iterations, node])
         return self.computed(node, values, leaves, iterations)
@@ -80,18 +80,18 @@ def are_close(found: np.ndarray, expected: np.ndarray, margin: Any = 0) -> np.nd
 class Doubt:
     """How far rounding could move values. Inside loops, it starts afresh from those that are `given`."""
 
-    def __init__(self, given: Mapping[tuple[Trips, Variable], Any], has_tf32: bool = False) -> None:
+    def __init__(self, given: Mapping[tuple[Iterations, Variable], Any], has_tf32: bool = False) -> None:
         self._trials = [_Trial(number, given, has_tf32) for number in range(_TRIALS)]
-        self._loops: dict[tuple[_Trial, Trips, Variable], Any] = {}  # each gradient of a loop would run it again
+        self._loops: dict[tuple[_Trial, Iterations, Variable], Any] = {}  # each gradient of a loop would run it again
 
-    def _results(self, steps: Sequence[Variable], values: Values, iterations: Trips) -> Iterator[np.ndarray]:
+    def _results(self, steps: Sequence[Variable], values: Values, iterations: Iterations) -> Iterator[np.ndarray]:
         own = set(steps)
         sources = dict.fromkeys(x for node in steps for x in node.inputs if x not in own)
         for trial in self._trials:
             made = {x: trial.disturbed(x, values[x]) for x in sources}
             try:
                 for node in steps:
-                    if not isinstance(node.op, P.Loop):
+                    if not isinstance(node.op, P.ControlFlow):
                         made[node] = trial.computed(node, made, values, iterations)
                     elif (key := (trial, iterations, node)) in self._loops:
                         made[node] = self._loops[key]
@@ -103,7 +103,7 @@ class Doubt:
                 yield made[steps[-1]]
 
     def allows(
-        self, found: np.ndarray, index: Any, steps: Sequence[Variable], values: Values, iterations: Trips = ()
+        self, found: np.ndarray, index: Any, steps: Sequence[Variable], values: Values, iterations: Iterations = ()
     ) -> Any:
         """Which elements could be those at `index` of the result of `steps`, whose operands are taken as right."""
         expected = np.asarray(values[steps[-1]][index])

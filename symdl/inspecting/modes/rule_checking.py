@@ -9,11 +9,11 @@ import numpy as np
 
 from symdl.analysis.checks import label
 from symdl.errors import BadOptimization, user_error
-from symdl.graph import Constant, Variable, toposort
+from symdl.graph import Variable, toposort
 from symdl.graph import primitives as P
 from symdl.inspecting.modes.replaying import Recording, Replay
 from symdl.inspecting.modes.rounding import Doubt, are_close, difference
-from symdl.interpreter.evaluation import Trips, Values
+from symdl.interpreter.evaluation import Iterations, Values
 from symdl.lowering.computation import Computation
 from symdl.rewrite.engine import Firing, Rewriter, rules_in
 
@@ -27,27 +27,21 @@ def _firings_in_gradients(computation: Computation) -> list[Firing]:
 
 
 class RuleChecker(Replay):
-    """Runs the graph as written. It tries the rules once the checks have passed, on the leaves of each iteration."""
+    """Runs the graph as written. It tries the rules once the checks have passed, in each body that runs."""
 
     def __init__(self, computation: Computation, recording: Recording) -> None:
-        super().__init__(computation.roots, computation.checks)
+        super().__init__(computation.runnable, computation.checks)
         self.unwatched = Replay([], (), ())
         self.recording = self.unwatched.recording = recording
         # What the composites mean is how they are spelled out, so those rules cannot be wrong.
         fired = [*computation.optimized.firings, *_firings_in_gradients(computation)]
         firings, spell = [f for f in fired if f.rule.group != "composites"], Rewriter(rules_in("composites"))
-        self.by_leaf: dict[Variable | None, list[tuple[Firing, Variable, Variable]]] = defaultdict(list)
-        leaf_of: dict[Variable, Variable | None] = {}
+        self.by_scope: dict[object, list[tuple[Firing, Variable, Variable]]] = defaultdict(list)
         for firing in firings:
             before, after = spell([firing.before, firing.conformed])
-            for x in toposort([before], leaf_of):
-                own = None if x.op or isinstance(x, Constant) else x
-                leaf_of[x] = next(filter(None, map(leaf_of.get, x.inputs)), own)
-            self.by_leaf[leaf_of[before]].append((firing, before, after))
-        self.turn = {id(firing): n for n, firing in enumerate(firings)}
+            self.by_scope[firing.scope].append((firing, before, after))
 
-    def finish(self, values: Values, leaves: Values, iterations: Trips) -> None:
-        due = [row for leaf in (*leaves, *[None] * (not iterations)) for row in self.by_leaf.get(leaf, ())]
+    def finish(self, values: Values, leaves: Values, iterations: Iterations) -> None:
         known = dict(leaves)
 
         def value_of(root: Variable) -> Any:
@@ -55,7 +49,7 @@ class RuleChecker(Replay):
                 known[node] = self.unwatched.value(node, known, leaves, iterations)
             return np.asarray(known[root])
 
-        for firing, before, after in sorted(due, key=lambda row: self.turn[id(row[0])]):
+        for firing, before, after in self.by_scope.get(self.body.identity, ()):
             try:
                 expected = value_of(before)
             except Exception:  # the function never computes it here: it may need only its shape

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from symdl.analysis.extents import Extents
-from symdl.codegen.ir.expr import static
+from symdl.codegen.ir.expr import Expr, static
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.shared_variables import SharedVariable
@@ -21,64 +21,22 @@ from symdl.tensor.short_vectors import picked_element
 KnownShapes = Mapping[Variable, Sequence[int | None]]
 
 
-def _condition(loop: Variable) -> Variable | None:
-    """What must hold for a loop's only iteration, if it is one side of an `ifelse`."""
-    op, count = loop.op, loop.inputs[0]
-    if not isinstance(op, P.Loop) or op.sequences or op.row_extents or op.stops:
-        return None
-    is_test = isinstance(count.op, P.Map) and count.op.name == "cast" and count.inputs[0].dtype == "bool"
-    return count.inputs[0] if is_test else None
-
-
-def _negates(a: Variable, b: Variable) -> bool:
-    return isinstance(a.op, P.Map) and a.op.name == "invert" and a.inputs[0] is b
-
-
-def _side_before(loop: Variable) -> Variable | None:
-    """The loop for the first side of an `ifelse`, if this is the loop for its second."""
-    if not isinstance(loop.op, P.Loop) or not loop.op.carries or (unless := _condition(loop)) is None:
-        return None
-    starts = loop.op.split(loop.inputs[1:])[1]
-    if [x.op for x in starts] != [P.Item(1 + n) for n in range(len(starts))]:
-        return None
-    first = starts[0].inputs[0]
-    if not isinstance(first.op, P.Loop) or any(x.inputs[0] is not first for x in starts):
-        return None
-    test = _condition(first)
-    return first if test is not None and (_negates(unless, test) or _negates(test, unless)) else None
-
-
-def _written_into(first: Variable, side: Variable) -> dict[Variable, Variable]:
-    """The carried values that one side of an `ifelse` reads, each with what it is before the first side."""
-    assert isinstance(first.op, P.Loop) and isinstance(side.op, P.Loop)
-    read = set(toposort(side.op.body.results))
-    pairs = zip(side.op.split(side.op.body.parameters)[1], first.op.split(first.inputs[1:])[1])
-    return {old: start for old, start in pairs if old in read}
-
-
 def _squeezing(axes: Sequence[int], ndim: int) -> P.DimShuffle:
     return P.DimShuffle(tuple(axis for axis in range(ndim) if axis not in axes))
-
-
-def _constants(loop: Variable) -> Sequence[Variable]:
-    assert isinstance(loop.op, P.Loop)
-    return loop.op.split(loop.inputs[1:])[2]
 
 
 class Scope(Forms):
     """The terms of one graph or loop body. `scope[x]` is that of a variable."""
 
-    def __init__(self, roots: Sequence[Variable], outer: Scope | None = None, header: Term | None = None) -> None:
+    def __init__(self, body: P.Body, outer: Scope | None = None, header: Term | None = None) -> None:
         extents = Extents(outer.extents if outer else None)
         super().__init__(outer.made if outer else [], header, extents, outer.models if outer else {})
         self.terms: dict[Variable, Term] = {}
-        self.order = toposort(roots)
-        self._readers = Counter([*roots, *(x for node in self.order for x in node.inputs)])
-        items = [(x.inputs[0], x.op.index) for x in self.order if isinstance(x.op, P.Item)]
-        loops = [(x, x.op.carries, index) for x, index in items if isinstance(x.op, P.Loop)]
-        stacking = {x for x, carries, index in loops if not 0 < index <= carries}
-        self._first_sides = {x: _side_before(x) for x in {x for x, _, _ in loops} - stacking}
-        self._results: dict[Variable, dict[int, Term]] = {}  # of loops
+        self.order = toposort(body.results, set(body.parameters))
+        self._readers = Counter([*body.results, *(x for node in self.order for x in node.inputs)])
+        self._readers.update(body.parameters)  # which are read outside too
+        self._results: dict[Variable, dict[int, Term]] = {}  # of loops and branches
+        self._result_shapes: dict[tuple[Variable, int], Sequence[Expr]] = {}  # that a branch's sides agree on
         self._extent_terms: set[Term] = outer._extent_terms if outer else set()
 
     def __getitem__(self, root: Variable) -> Term:
@@ -98,7 +56,7 @@ class Scope(Forms):
     def _define(self, x: Variable, term: Term) -> None:
         self.terms[x] = term
         term.variables.append(x)
-        term.type = "" if isinstance(x.op, P.Loop) else self.type_of(x)
+        term.type = "" if isinstance(x.op, P.ControlFlow) else self.type_of(x)
         if x.name is not None and term.kind not in ("row", "state"):
             term.name = x.name
         if x.dtype == "int64" and not x.ndim:
@@ -120,9 +78,6 @@ class Scope(Forms):
             return [element]
         if isinstance(x.op, P.After | P.WriteState):
             return x.inputs[:1]
-        if first := self._first_sides.get(x):
-            starts = [start for side in (first, x) for start in _written_into(first, side).values()]
-            return [first.inputs[0].inputs[0], *_constants(first), *_constants(x), *starts]
         return x.inputs
 
     def _translated(self, x: Variable, sources: Sequence[Variable]) -> Term:
@@ -130,12 +85,15 @@ class Scope(Forms):
             return self.constant(x)
         operands = [self.terms[source] for source in sources]
         if isinstance(x.op, P.Loop):
-            first = self._first_sides.get(x)
-            return self._branches(first, x, operands[0]) if first else self._loop(x, x.op, operands)
+            return self._loop(x, x.op, operands)
+        if isinstance(x.op, P.Cond):
+            return self._branches(x, x.op, operands[0])
         if len(sources) < len(x.inputs):
             return self.same(operands[0])
         source, is_only_reader = sources[0], self._readers[sources[0]] == 1 and sources[0].name is None
-        if isinstance(x.op, P.Item) and isinstance(source.op, P.Loop):
+        if isinstance(x.op, P.Item) and isinstance(source.op, P.ControlFlow):
+            if shape := self._result_shapes.get((source, x.op.index)):
+                self.extents.given[x] = shape
             return self._results[source][x.op.index]
         if isinstance(x.op, P.Item) and len(source.type.items) == 1 and is_only_reader:  # type: ignore[attr-defined]
             return operands[0]
@@ -168,11 +126,10 @@ class Scope(Forms):
         near = [*operands, *(y for term in operands for y in term.meant.operands)]
         return next((self.same(term) for term in near if term.value is value), None)
 
-    def _inside(self, loop: Variable, header: Term, starts: Mapping[Variable, Variable]) -> Scope:
-        """The scope of a loop's body, in which its constants, and `starts`, are what they are outside."""
-        op: Any = loop.op
-        inner = Scope(op.body.results, self, header)
-        for parameter, x in [*zip(op.split(op.body.parameters)[2], _constants(loop)), *starts.items()]:
+    def _inside(self, body: P.Body, header: Term, given: Iterable[tuple[Variable, Variable]]) -> Scope:
+        """The scope of a body, in which some parameters are `given` what they are outside."""
+        inner = Scope(body, self, header)
+        for parameter, x in given:
             inner.extents.given[parameter] = self.extents.shape(x)
             if not x.ndim:
                 inner.extents.values[parameter] = self.extents[x]
@@ -184,28 +141,31 @@ class Scope(Forms):
         """What stands, after a loop or a branch, for a value that was made inside."""
         return self.term("reference", [], ATOM, Weight.NOTHING, namesake=sources[0], sources=sources)
 
-    def _branches(self, first: Variable, second: Variable, test: Term) -> Term:
-        headers = [self.statement("if", test, variables=[first])]
-        sides = []
-        for loop in first, second:
-            assert isinstance(loop.op, P.Loop)
-            if loop is second:
+    def _branches(self, node: Variable, op: P.Cond, test: Term) -> Term:
+        headers = [self.statement("if", test, variables=[node])]
+        made: dict[int, list[Term]] = defaultdict(list)
+        for side, body in enumerate(op.bodies):
+            if not body.results:
+                continue
+            if side:
                 headers.append(self.statement("else", sources=headers[:1]))
-            inner = self._inside(loop, headers[-1], _written_into(first, loop))
-            values = [(inner[y], inner.type_of(y)) for y in loop.op.body.results]
-            sides.append([inner.statement("result", value, type=kind) for value, kind in values])
-        self._results[second] = {}
-        for index, (a, b) in enumerate(zip(*sides), 1):
-            b.namesake = a
-            self._results[second][index] = self._reference(a, b)
-        return headers[1]
+            inner = self._inside(body, headers[-1], zip(body.parameters, node.inputs[1:]))
+            inner.extents = self.extents  # a side's formulas go on from those outside
+            for n, (y, value) in zip(op.slots[side], [(y, inner[y]) for y in body.results]):
+                shape = self.extents.shape(y)
+                if self._result_shapes.setdefault((node, n), shape) != shape:
+                    self._result_shapes[node, n] = ()
+                first = made[n][0] if made[n] else None
+                made[n].append(inner.statement("result", value, type=inner.type_of(y), namesake=first))
+        self._results[node] = {n: self._reference(*terms) for n, terms in made.items()}
+        return headers[-1]
 
     def _loop(self, loop: Variable, op: P.Loop, operands: Sequence[Term]) -> Term:
-        rows, old, _ = op.split(op.body.parameters)
-        sequences, initial, _ = op.split(loop.inputs[1:])
+        rows, old, held = op.split(op.body.parameters)
+        sequences, initial, constants = op.split(loop.inputs[1:])
         states = [self.statement("state", self.terms[x]) for x in initial]
         header = self.statement("for", "range(", operands[0], ")")
-        inner = self._inside(loop, header, {})
+        inner = self._inside(op.body, header, zip(held, constants))
         for row, x in zip(rows, sequences):
             inner.extents.given[row] = self.extents.shape(x)[1:]
             inner._define(row, inner.statement("row", self.terms[x], name=row.name))
@@ -240,7 +200,7 @@ def translated(
     inputs: Sequence[Variable], outputs: Sequence[Variable], updates: Mapping[Any, Variable], shapes: KnownShapes
 ) -> tuple[list[Term], list[Term]]:
     """All the terms, each after its operands, and those among them that have to be shown."""
-    scope = Scope([*outputs, *updates.values(), *updates])
+    scope = Scope(P.Body((), (*outputs, *updates.values(), *updates)))
     leaves = [x for x in dict.fromkeys([*inputs, *scope.order]) if x.op is None and not isinstance(x, Constant)]
     for x in leaves:
         scope.declare(x, shapes.get(x))

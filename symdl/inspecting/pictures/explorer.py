@@ -148,7 +148,7 @@ class _Report:
             made.refuse_if_large("explain", _ADVICE)
             return made
 
-        self.written = diagram("written", computation.roots)
+        self.written = diagram("written", computation.runnable)
         self.optimized = diagram("optimized", computation.optimized.plain_roots)
         self.firings = computation.optimized.firings
         self.language = engine._target.language

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from symdl.compile.base import Function
 from symdl.errors import filter_traceback
-from symdl.graph import Constant, Variable, toposort
-from symdl.graph.primitives import Loop
+from symdl.graph import Constant, Variable, replace, toposort
+from symdl.graph.primitives import Cond, Loop
 from symdl.graph.shared_variables import SharedVariable
 from symdl.inspecting.roots import outputs_and_updates
 
@@ -29,6 +29,10 @@ def _graph(inputs: list[Variable], outputs: list[Variable], updates: dict[Any, V
         graph.add_node(n, op=x.op.name if x.op else leaf, variable=x, **facts)
         if isinstance(x.op, Loop):
             graph.nodes[n]["body"] = _graph(list(x.op.body.parameters), list(x.op.body.results), {})
+        elif isinstance(x.op, Cond):
+            for key, body in zip(("then", "otherwise"), x.op.bodies):
+                given = {old: old.type.placeholder(old.name) for old in body.parameters}
+                graph.nodes[n][key] = _graph(list(given.values()), replace(body.results, given), {})
         graph.add_edges_from((number[source], n, position, {}) for position, source in enumerate(x.inputs))
     return graph
 
