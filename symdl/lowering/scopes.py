@@ -85,7 +85,7 @@ class Scope(Lowering):
 
         for x in captured:
             if self.uses[x] > 1:
-                self.tensors[x] = self._settled(x, self.tensors[x])
+                self.tensors[x] = self._maybe_materialized(x, self.tensors[x])
 
         # Checks on plain extents go first: all the rest then sees equal extents spelled alike.
         plain = needing_no_tensor(order)
