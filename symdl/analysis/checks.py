@@ -8,10 +8,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from symdl import tensor as T
+from symdl.analysis.extents import Extents
 from symdl.analysis.shapes import Shapes, declared_shapes
 from symdl.codegen.ir.stages import MOST_ELEMENTS
 from symdl.errors import built_at, user_error
@@ -19,11 +21,11 @@ from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.tensor.constants import constant_value
 from symdl.tensor.conversion import is_float
-from symdl.tensor.layout import extents, inferable, never_negative, product
+from symdl.tensor.layout import extents, filled_in, inferable, never_negative, product
 from symdl.tensor.scalar_op import CAST, is_map
 from symdl.tensor.short_vectors import picked_element
 
-Evaluate = Callable[[Variable], np.ndarray]
+Evaluate = Callable[[Variable], Any]  # gives an array, or None for what is not known before a call
 _MOST_NAMED = 4
 
 
@@ -79,8 +81,8 @@ class _Collector:
         self.shapes = Shapes(given)
         self.compared: set[frozenset[Variable]] = set()
 
-    def _numbers(self, evaluate: Evaluate, shape: Sequence[Variable]) -> tuple[int, ...]:
-        return tuple(int(evaluate(n)) for n in shape)
+    def _numbers(self, evaluate: Evaluate, shape: Sequence[Variable]) -> tuple[int | None, ...]:
+        return tuple(None if number is None else int(number) for number in map(evaluate, shape))
 
     def _described(self, evaluate: Evaluate, x: Variable) -> str:
         seen, own = (self._numbers(evaluate, self.shapes[y]) for y in (x, _named_source(x)))
@@ -100,7 +102,7 @@ class _Collector:
         def explain(evaluate: Evaluate) -> str:
             models = (n.inputs[0] for n in map(picked_element, wanted) if isinstance(n.op, P.Size))
             lines = [self._described(evaluate, x) for x in list(dict.fromkeys([*culprits, *models]))[:_MOST_NAMED]]
-            shown = (-1 if is_map(n, inferable) else int(evaluate(n)) for n in wanted)
+            shown = (-1 if is_map(n, inferable) else k for n, k in zip(wanted, self._numbers(evaluate, wanted)))
             return "\n  ".join([problem.format(tuple(shown)), *lines])
 
         return Check(node, condition, error, explain)
@@ -138,7 +140,9 @@ class _Collector:
         n = self.shapes[x][axis]
 
         def explain(evaluate: Evaluate) -> str:
-            length, given = int(evaluate(n)), evaluate(index)
+            length, given = evaluate(n), evaluate(index)
+            if length is None or given is None:
+                return f"an index is out of range for axis {axis}\n  {self._described(evaluate, x)}"
             bad = given[(given < -length) | (given >= length)].flat[0]
             source = f" (from {label(index)})" if _named_source(index).name is not None else ""
             return f"index {bad}{source} is out of range for axis {axis}\n  {self._described(evaluate, x)}"
@@ -238,6 +242,26 @@ def same_shape(x: Variable, wanted: Sequence[Variable], problem: str) -> Iterato
     collector = _Collector()
     for n, other in zip(extents(x), wanted):
         yield collector.on_shapes(x, T.eq(n, other), problem, [x], wanted)
+
+
+def keeps_static_extents(x: Variable, update: Variable) -> list[Check]:
+    wanted = filled_in(x.type.shape, update)
+    problem = f"{label(x)} is {x.type}, but its update has another shape"
+    with built_at(update.origin):
+        return list(same_shape(update, wanted, problem.replace("{", "{{").replace("}", "}}")))
+
+
+def refuse_certain_failure(checks: Sequence[Check]) -> None:
+    """Raises the error of the first check that no arguments can pass."""
+    known = Extents()
+
+    def evaluate(n: Variable) -> np.ndarray | None:
+        number = None if n.ndim else known.number(known[n])
+        return None if number is None else np.array(number)
+
+    for check in checks:
+        if known.number(known[check.condition]) is False:
+            raise check.failure(evaluate)
 
 
 def collect_checks(roots: Sequence[Variable], given: Container[Variable] = ()) -> list[Check]:

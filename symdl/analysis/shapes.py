@@ -6,11 +6,11 @@ import functools
 from collections.abc import Container, Sequence
 
 from symdl.errors import built_at
-from symdl.graph import Variable, toposort
+from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.tensor import add, switch
 from symdl.tensor.correlation import count_windows
-from symdl.tensor.layout import extents, index_constant
+from symdl.tensor.layout import filled_in, index_constant
 from symdl.tensor.short_vectors import picked_element
 
 Shape = Sequence[Variable]
@@ -48,8 +48,13 @@ def are_harmless(lengths: Sequence[Variable], known: Container[Variable] = ()) -
     )
 
 
+def _agreed(lengths: Sequence[Variable]) -> Variable:
+    """The most telling of some extents that are checked to be equal."""
+    return next((n for n in lengths if isinstance(n, Constant)), lengths[0])
+
+
 class Shapes:
-    """`shapes[x]` is the shape of x. Extents that an operation passes on stay the same object.
+    """`shapes[x]` is the shape of x. Extents that an operation passes on, and equal constants, are one object.
 
     Those of the variables that are `given` are read off them, as an input's are.
     """
@@ -57,7 +62,8 @@ class Shapes:
     def __init__(self, given: Container[Variable] = ()) -> None:
         self._given = given
         self._known: dict[Variable, Shape] = {}
-        self.one = index_constant(1)
+        self._constant = functools.cache(index_constant)
+        self.one = self._constant(1)
 
     def __getitem__(self, x: Variable) -> Shape:
         if x not in self._known:
@@ -70,12 +76,14 @@ class Shapes:
     def resolve(self, n: Variable) -> Variable:
         """An extent, seen through the tensor that it was read off."""
         n = picked_element(n)
+        if isinstance(n, Constant):
+            return self._constant(n.data.item())
         return self[n.inputs[0]][n.op.axis] if isinstance(n.op, P.Size) else n
 
     def broadcast(self, inputs: Sequence[Variable]) -> Shape:
         """The shape that operands of one rank agree on."""
         axes = zip(*(zip(self[x], x.broadcastable) for x in inputs))
-        return [next((n for n, flag in axis if not flag), self.one) for axis in axes]
+        return [_agreed([n for n, flag in axis if not flag] or [self.one]) for axis in axes]
 
     def _of_loop(self, loop: Variable, op: P.Loop, index: int) -> Shape:
         carried = [self[x] for x in op.split(loop.inputs[1:])[1]]
@@ -86,7 +94,7 @@ class Shapes:
 
     def _infer(self, node: Variable) -> Shape:
         if is_opaque(node) or node in self._given:
-            return extents(node)
+            return [self.resolve(n) if n.op is None else n for n in filled_in(node.type.shape, node)]
         x, *rest = node.inputs
         match node.op:
             case P.Map():
@@ -98,8 +106,8 @@ class Shapes:
             case P.Iota():
                 return [self.resolve(x)]
             case P.Contract(left, right, out):
-                lengths = dict(zip(right, self[rest[0]])) | dict(zip(left, self[x]))
-                return [lengths[label] for label in out]
+                labelled = [*zip(left, self[x]), *zip(right, self[rest[0]])]
+                return [_agreed([n for own, n in labelled if own == label]) for label in out]
             case P.Gather(selection):
                 sliced = [
                     self.resolve(own[2]) if own else self[x][axis] for axis, own in selection.slices(rest).items()
@@ -121,7 +129,8 @@ class Shapes:
                 return [node.op(n, *rest) if isinstance(n.op, P.Item) else n for n in self[x]]
             case P.Concat(axis):
                 total = functools.reduce(add, (self[part][axis] for part in node.inputs))
-                return [*self[x][:axis], total, *self[x][axis + 1 :]]
+                others = list(map(_agreed, zip(*(self[part] for part in node.inputs))))
+                return [*others[:axis], total, *others[axis + 1 :]]
         return self[x]  # but for the axes that its type marks as broadcastable
 
 

@@ -12,7 +12,11 @@ from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.tensor import as_tensor_variable, patternbroadcast
 from symdl.tensor.conversion import common_dtype
-from symdl.tensor.scalar_op import as_dtype
+from symdl.tensor.guards import having_extents
+from symdl.tensor.layout import filled_in
+from symdl.tensor.scalar_op import as_dtype, checked
+
+_as_declared = checked("declared_shape", ValueError, "a replacement lacks the static extents of what it replaces")
 
 
 def as_pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
@@ -33,3 +37,11 @@ def as_type_of(model: Variable, value: Any, role: str) -> Variable:
         advice = "" if x.ndim != model.ndim else f"; cast it to {model.dtype} if that is meant"
         raise user_error(TypeError, f"{label(model)} is {model.type}, but its {role} is {x.type}{advice}", x.origin)
     return patternbroadcast(as_dtype(x, model.dtype), model.broadcastable)
+
+
+def as_replacement(model: Variable, value: Any, role: str = "replacement") -> Variable:
+    """The same, with a check on the static extents of `model`, which the graph may have been built to rely on."""
+    x = as_type_of(model, value, role)
+    if not model.type.static_extents or x.type.shape == model.type.shape:
+        return x
+    return having_extents(_as_declared, x, filled_in(model.type.shape, x))

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from symdl.analysis.checks import label
-from symdl.analysis.stand_ins import as_pairs, as_type_of
+from symdl.analysis.checks import label, refuse_certain_failure
+from symdl.analysis.stand_ins import as_pairs, as_replacement, as_type_of
 from symdl.control.state import discharge, has_own_default_update, written_state
 from symdl.errors import MissingInputError, NullTypeGradError, UnusedInputError, user_error
 from symdl.graph import Constant, Variable, mentioned, replace, toposort
@@ -44,14 +44,14 @@ def _check_inputs(inputs: Sequence[Variable]) -> None:
 
 def _replacements(inputs: Sequence[Variable], givens: Any) -> dict[Variable, Variable]:
     """Each input's stand-in, which cuts off whatever it was computed from, and the givens."""
-    cuts = {x: x if x.op is None else x.type.placeholder(x.name) for x in inputs}
+    cuts = {x: x if x.op is None else Variable(x.type, name=x.name) for x in inputs}
     given = {}
     for old, new in as_pairs(givens, "givens"):
         if not isinstance(old, Variable):
             raise user_error(TypeError, f"givens replace symbolic variables, not {type(old).__name__}")
         if old in cuts or old in given:
             raise user_error(RuntimeError, f"givens cannot replace {label(old)}: it is an input, or given already")
-        given[old] = as_type_of(old, new, "replacement")
+        given[old] = as_replacement(old, new)
     return cuts | dict(zip(given, replace(list(given.values()), cuts)))
 
 
@@ -149,4 +149,6 @@ def build_computation(
     updates = dict(zip(targets, roots[len(outputs) :]))
     computation = Computation(arguments, shared, roots[: len(outputs)], updates, mode, mode.chosen_optimizer())
     computation.check_nesting()
+    if any(x.type.static_extents for x in computation.leaves):
+        refuse_certain_failure(computation.checks)
     return computation

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from symdl import hooks
-from symdl.analysis.stand_ins import as_type_of
+from symdl.analysis.stand_ins import as_replacement, as_type_of
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.toolchain import CompilerError
 from symdl.codegen.target import Target
@@ -64,7 +64,7 @@ def _parameter(given: Any, allow_downcast: bool | None) -> In:
 def _kept_value(spec: In) -> Any:
     x: Any = spec.variable
     if not isinstance(x, Compound):
-        return as_type_of(x, spec.update, "update")
+        return as_replacement(x, spec.update, "update")
     parts = zip(x.parts, x.parts_of(spec.update, "update"))
     return x.with_parts([as_type_of(old, new, "update") for old, new in parts])
 

@@ -49,9 +49,10 @@ def _compute(op: Any, values: Sequence[np.ndarray]) -> Any:
             )
         case P.Accumulate(combine, axis):
             return _recurrence(x, rest[0], axis) if rest else _UFUNCS[combine].accumulate(x, axis, x.dtype)
-        case P.Contract(left, right, out):
+        case P.Contract(left, right, out, accumulator):
             # einsum takes a repeated factor out of its sum, and so would make inf of inf - inf.
             a, b = (np.array(operand) if 0 in operand.strides else operand for operand in (x, rest[0]))
+            a, b = (operand.astype(accumulator or x.dtype, copy=False) for operand in (a, b))
             return np.einsum(a, left, b, right, out, optimize=a.size * b.size > 1 << 16)
         case P.DimShuffle(order):
             kept = [axis for axis in order if axis is not None]

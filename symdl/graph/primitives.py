@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from symdl.codegen.ir.dtypes import FLOATS
 from symdl.graph.types import TensorType, TupleType
 from symdl.graph.variables import Constant, Primitive, Variable
 from symdl.graph.walks import toposort
@@ -72,16 +73,21 @@ class Accumulate(Primitive):
 
 @dataclass(frozen=True)
 class Contract(Primitive):
-    """A sum of products, as in einsum. Each label names an axis of at least two of the three tensors."""
+    """A sum of products, as in einsum. Each label names an axis of at least two of the three tensors.
+
+    With an `accumulator`, the products and their total have that dtype. A total of floats is then rounded to theirs.
+    """
 
     left: tuple[int, ...]
     right: tuple[int, ...]
     out: tuple[int, ...]
+    accumulator: str | None = None
 
     def result_type(self, *inputs: Variable) -> TensorType:
         a, b = inputs
         flags = dict(zip(self.right, b.broadcastable)) | dict(zip(self.left, a.broadcastable))
-        return TensorType(a.dtype, [flags[label] for label in self.out])
+        dtype = a.dtype if a.dtype in FLOATS else self.accumulator or a.dtype
+        return TensorType(dtype, [flags[label] for label in self.out])
 
     @property
     def name(self) -> str:

@@ -211,7 +211,7 @@ class SharedVariable(Variable):
 
     @filter_traceback
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
-        """Replaces the value, by a host or device array. Its shape may change, but not its rank."""
+        """Replaces the value, by a host or device array. Its shape may change, as far as the type allows."""
         options = self.strict, self.allow_downcast, f"the value for {self}"
         if is_device_array(new_value):
             value: Any = take_device_array(new_value, None, self.type, *options)
@@ -247,8 +247,9 @@ def shared_tensor(
     allow_downcast: bool | None = None,
     borrow: bool = False,
     broadcastable: Iterable[bool] | None = None,
+    shape: Any = None,
 ) -> SharedVariable:
     pattern = (False,) * array.ndim if broadcastable is None else broadcastable
-    variable = SharedVariable(TensorType(array.dtype, pattern), name, strict, allow_downcast)
+    variable = SharedVariable(TensorType(array.dtype, pattern, shape=shape), name, strict, allow_downcast)
     variable.cell.store(variable.type.filter(array, subject="the value of a shared variable"), borrow)
     return variable

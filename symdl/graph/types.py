@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -17,6 +18,7 @@ from symdl.graph.storable import Storable
 if TYPE_CHECKING:
     from symdl.graph.variables import Variable
 
+StaticShape = tuple[int | None, ...]
 MOST_AXES = 32
 
 _numpy_name = cache(lambda dtype: dtype.name)  # NumPy computes this property in Python
@@ -37,15 +39,55 @@ def dtype_name(dtype: Any) -> str:
     return name
 
 
+def _static_extents(shape: Any) -> StaticShape:
+    try:
+        extents = tuple(None if n is None else operator.index(n) for n in shape)
+    except TypeError:
+        raise user_error(TypeError, f"a shape holds a whole number or None for each axis, unlike {shape!r}") from None
+    if any(n is not None and not 0 <= n < 1 << 63 for n in extents):
+        raise user_error(ValueError, f"the shape {extents} has an extent that no array has; None stands for any")
+    return extents
+
+
 class TensorType(Storable):
-    """A dtype, and for each axis whether it is broadcastable: known to have length 1, and so free to stretch."""
+    """A dtype, and for each axis whether it is broadcastable: known to have length 1, and so free to stretch.
 
-    __slots__ = ("broadcastable", "dtype", "name")
+    It may also hold static extents, which every value is checked against. No operation passes them on to its result's
+    type, and they do not count when types are compared: `static_shape` derives them for any variable.
+    """
 
-    def __init__(self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None) -> None:
-        self.dtype, self.broadcastable, self.name = dtype_name(dtype), tuple(map(bool, broadcastable)), name
+    static_extents: StaticShape | None = None  # its `shape`, if that says more than `broadcastable`
+
+    def __init__(
+        self, dtype: Any, broadcastable: Iterable[Any] | None = None, name: str | None = None, shape: Any = None
+    ) -> None:
+        flags = None if broadcastable is None else tuple(broadcastable)
+        self.dtype, self.broadcastable, self.name = dtype_name(dtype), tuple(map(bool, flags or ())), name
+        if shape is not None:
+            self._take_shape(_static_extents(shape), None if flags is None else self.broadcastable)
+        elif flags is None:
+            raise user_error(TypeError, "a tensor type needs a shape, or a broadcastable pattern")
+        elif flags != self.broadcastable:  # a shape in the place of a pattern, where PyTensor has it
+            self._take_shape(_static_extents(flags), None)
         if self.ndim > MOST_AXES:
             raise user_error(ValueError, f"a tensor has at most {MOST_AXES} axes, not {self.ndim}")
+
+    def _take_shape(self, shape: StaticShape, pattern: tuple[bool, ...] | None) -> None:
+        if pattern is not None:
+            if len(shape) != len(pattern) or any(flag and n not in (1, None) for flag, n in zip(pattern, shape)):
+                raise user_error(ValueError, f"the shape {shape} does not fit the type {self}")
+            shape = tuple(1 if flag else n for flag, n in zip(pattern, shape))
+        self.broadcastable = tuple(n == 1 for n in shape)
+        if any(n not in (1, None) for n in shape):
+            self.static_extents = shape
+
+    @property
+    def shape(self) -> StaticShape:
+        """Each extent, or None where it may vary."""
+        return self.static_extents or tuple(1 if flag else None for flag in self.broadcastable)
+
+    def without_extents(self) -> TensorType:
+        return TensorType(self.dtype, self.broadcastable) if self.static_extents else self
 
     @property
     def ndim(self) -> int:
@@ -61,24 +103,27 @@ class TensorType(Storable):
         return copy.deepcopy(self)
 
     def __repr__(self) -> str:
-        return f"{self.dtype}[{', '.join('1' if flag else '?' for flag in self.broadcastable)}]"
+        return f"{self.dtype}[{', '.join('?' if n is None else str(n) for n in self.shape)}]"
 
     def placeholder(self, name: str | None = None) -> Variable:
-        """An input of symdl's own making, such as the parameter of a loop."""
+        """An input of symdl's own making, such as the parameter of a loop. It has no static extents."""
         from symdl.graph.variables import Variable
 
-        return Variable(self, name=name)
+        return Variable(self.without_extents(), name=name)
 
-    def __call__(self, name: str | None = None) -> Variable:
+    def __call__(self, name: str | None = None, shape: Any = None) -> Variable:
         """An input that the user declares."""
         variable = self.placeholder(name)
+        variable.type = self if shape is None else TensorType(self.dtype, self.broadcastable, shape=shape)
         variable.is_declared = True
         return variable
 
     make_variable = __call__
 
-    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
-        return TensorType(dtype or self.dtype, self.broadcastable if broadcastable is None else broadcastable)
+    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None, shape: Any = None) -> TensorType:
+        if broadcastable is None and shape is None:
+            broadcastable, shape = self.broadcastable, self.static_extents
+        return TensorType(dtype or self.dtype, broadcastable, shape=shape)
 
     def _refuse_loss(self, shape: tuple[int, ...], dtype: object, subject: str) -> NoReturn:
         advice = "Convert it, or pass allow_input_downcast=True to function (allow_downcast=True to shared)."
@@ -98,6 +143,8 @@ class TensorType(Storable):
             )
         if any(flag and extent != 1 for flag, extent in zip(self.broadcastable, shape)):
             raise user_error(TypeError, f"{subject} has shape {shape}, but its type {self} has an axis of length 1")
+        if self.static_extents and any(wanted not in (n, None) for wanted, n in zip(self.static_extents, shape)):
+            raise user_error(TypeError, f"{subject} has shape {shape}, but its type is {self}")
         if not allow_downcast and not np.can_cast(dtype, self.dtype):
             self._refuse_loss(shape, dtype, subject)
 
@@ -128,8 +175,6 @@ class TensorType(Storable):
 
 class TupleType(TensorType):
     """The type of an operation with several results, which `Item` takes apart."""
-
-    __slots__ = ("items",)
 
     def __init__(self, items: Iterable[TensorType]) -> None:
         self.dtype, self.broadcastable, self.name, self.items = "tuple", (), None, tuple(items)

@@ -29,7 +29,7 @@ class Primitive:
         raise NotImplementedError
 
     def __call__(self, *inputs: Variable) -> Variable:
-        result = Variable(self.result_type(*inputs), self, inputs)
+        result = Variable(self.result_type(*inputs).without_extents(), self, inputs)
         if config.compute_test_value != "off" and not is_in_pass():
             hooks.try_out(result)
         return result
@@ -50,6 +50,8 @@ class Apply:
         if not all(isinstance(x, Variable) for x in (*self.inputs, *self.outputs)):
             raise user_error(TypeError, "the inputs and outputs of an Apply must be symbolic variables")
         if self.outputs and all(y.op is None for y in self.outputs):
+            for y in self.outputs:  # `x.type()` is how an Op says "of this rank", whatever its extents
+                y.type = y.type.without_extents()
             for index, (y, result) in enumerate(zip(self.outputs, op.results_of(self))):
                 y.op, y.inputs = result.op, result.inputs
                 y.__dict__.update(owner=self, index=index)

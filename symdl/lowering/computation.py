@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from symdl.analysis.checks import Check, collect_checks
+from symdl.analysis.checks import Check, collect_checks, keeps_static_extents
 from symdl.analysis.shapes import needing_no_tensor
 from symdl.codegen.cache import digest
 from symdl.control.nesting import MOST_LEVELS
@@ -98,7 +98,11 @@ class Computation:
 
     @cached_property
     def checks(self) -> list[Check]:
-        return collect_checks(self.runnable)
+        checks = collect_checks(self.runnable)
+        for x, update in zip(self.updates, self.runnable[len(self.outputs) :]):
+            if x.type.static_extents:
+                checks += keeps_static_extents(x, update)
+        return checks
 
     @cached_property
     def optimized(self) -> Optimized:

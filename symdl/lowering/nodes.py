@@ -123,7 +123,8 @@ class Lowering:
         summed: Sequence[int],
         innermost: int | None = None,
     ) -> Tensor:
-        out = self.builder.temporary(node.dtype, shape, over.minor_axis if innermost is None else innermost)
+        dtype = over.value.dtype if kind == "product" else node.dtype  # a register tile stores its totals as they are
+        out = self.builder.temporary(dtype, shape, over.minor_axis if innermost is None else innermost)
         over = replace(over, source=self._source(node))
         return self.builder.add(kind, whole(out), over, combine=combine, reduced=frozenset(map(axis, summed)))
 
@@ -224,17 +225,24 @@ class Lowering:
 
         def factor(x: Variable, names: Sequence[int]) -> Expr:
             reused = any(lengths[name] is not E.ONE for name in labels if name not in names)
-            return (self._repeated(x) if reused else self._current(x)).at([index[name] for name in names])
+            if op.accumulator:
+                narrow = self._current(x)
+                wide = Tensor(narrow.shape, E.cast(narrow.value, op.accumulator))
+                tensor = self.builder.materialized(wide) if reused else wide
+            else:
+                tensor = self._repeated(x) if reused else self._current(x)
+            return tensor.at([index[name] for name in names])
 
         a, b = (factor(*side) for side in sides)
         if E.is_float(node.dtype) and all(n is E.ONE for n in shape[node.ndim :]):
-            return Tensor(shape[: node.ndim], a * b)
+            return Tensor(shape[: node.ndim], E.cast(a * b, node.dtype))
         innermost = None
         if self.builder.lanes > 1 and a.op == b.op == "load":
             windows = [index[names[-1]] if isinstance(x.op, P.Window) else None for x, names in sides]
             a, b, innermost = with_layouts(self.builder, shape, node.ndim, (a, b), windows)
         terms, summed = Tensor(shape, pair(a, b)), range(node.ndim, len(shape))
-        return self._reduced(node, "product", shape[: node.ndim], terms, "dot", summed, innermost)
+        total = self._reduced(node, "product", shape[: node.ndim], terms, "dot", summed, innermost)
+        return replace(total, value=E.cast(total.value, node.dtype))
 
     def _select(
         self, x_shape: Sequence[Expr], selection: P.Selection, parameters: Sequence[Variable]

@@ -60,9 +60,10 @@ def generic(
             shapes.append(fixed[leaf])
             continue
         shape = []
-        for axis, flag in enumerate(leaf.broadcastable):
-            shape.append(1 if flag else ~len(hints))
-            hints += [] if flag else [_hint(*[shapes_[k][axis] for shapes_ in seen] or [UNKNOWN_EXTENT])]
+        for axis, n in enumerate(leaf.type.shape):
+            shape.append(~len(hints) if n is None else n)
+            if n is None:
+                hints.append(_hint(*[earlier[k][axis] for earlier in seen] or [UNKNOWN_EXTENT]))
         shapes.append(tuple(shape))
     return Variant(tuple(shapes), tuple(hints), guesses=False)
 

@@ -22,8 +22,8 @@ _LATER = P.Composite | P.Correlate | P.PythonCall | P.ControlFlow
 @node_rule("shapes", P.Size)
 def extent_without_data(node: Variable, shapes: Shapes) -> Variable | None:
     """An extent follows from those of the inputs, so the tensor need not be computed."""
-    (x,) = node.inputs
-    return shapes.resolve(node) if not is_opaque(x) or isinstance(x, Constant) else None
+    length = shapes.resolve(node)
+    return length if not is_opaque(node.inputs[0]) or isinstance(length, Constant) else None
 
 
 @node_rule("shapes", P.Gather)
@@ -92,7 +92,7 @@ def transposed_operand(node: Variable, shapes: Shapes) -> Variable | None:
     for side, x in enumerate(operands):
         if isinstance(x.op, P.DimShuffle) and None not in x.op.order and x.ndim == x.inputs[0].ndim:
             operands[side], labels[side] = x.inputs[0], tuple(labels[side][x.op.order.index(n)] for n in range(x.ndim))
-            return contract(operands[0], labels[0], operands[1], labels[1], node.op.out)
+            return contract(operands[0], labels[0], operands[1], labels[1], node.op.out, node.op.accumulator)
     return None
 
 

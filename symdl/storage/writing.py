@@ -149,8 +149,8 @@ def _described(x: Variable, charges: _Ancestors) -> list[Any]:
     if _PROGRESS.listed.pop(id(x), None) is None:
         charges.variables += [*ancestors, x]
         _PROGRESS.listed.update(dict.fromkeys(map(id, ancestors), earlier))  # type: ignore[arg-type]
-    is_unnamed = type(x.type) is TensorType and x.type.name is None
-    kind = (x.dtype, x.broadcastable) if is_unnamed else x.type
+    is_only_a_pattern = type(x.type) is TensorType and x.type.name is None and not x.type.static_extents
+    kind = (x.dtype, x.broadcastable) if is_only_a_pattern else x.type
     held = x.data if isinstance(x, Constant) else getattr(x, "cell", None)
     origin = _FileName(x.origin.file), *x.origin[1:]
     return [earlier, *encoded([type(x), kind, x.op, x.name]), origin, *encoded([x.literals, held]), x.inputs]
@@ -205,7 +205,7 @@ def _fields(value: Any) -> tuple[Any, ...] | None:
         case NullType():
             return "null type", value.why_null, value.dtype, value.broadcastable
         case TensorType() if type(value) is TensorType:
-            return "type", value.dtype, value.broadcastable, value.name
+            return "type", value.dtype, value.broadcastable, value.name, value.static_extents
         case Application(node=node):  # the node's own variables would lead back to the callback that this is a part of
             operands = [x if isinstance(x, Constant) else x.type.placeholder(x.name) for x in node.inputs]
             return "application", node.op, operands, [y.type.placeholder(y.name) for y in node.outputs], vars(node.tag)

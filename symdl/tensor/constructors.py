@@ -21,14 +21,14 @@ _PREFIXES = {"b": "int8", "w": "int16", "i": "int32", "l": "int64", "f": "float3
 _REFUSED_PREFIXES = {"c": "complex64", "z": "complex128"}
 
 
-def tensor(dtype: Any, broadcastable: Any, name: str | None = None) -> Variable:
-    return TensorType(dtype, broadcastable)(name)
+def tensor(dtype: Any = None, broadcastable: Any = None, name: str | None = None, shape: Any = None) -> Variable:
+    return TensorType(dtype, broadcastable, shape=shape)(name)
 
 
 def _constructor(pattern: tuple[bool, ...], default: str | None) -> Callable[..., Variable]:
-    def construct(name: str | None = None, dtype: Any = default) -> Variable:
-        """An input variable. The dtype is `config.floatX` unless one is given."""
-        return tensor(dtype, pattern, name)
+    def construct(name: str | None = None, dtype: Any = default, shape: Any = None) -> Variable:
+        """An input variable. The dtype is `config.floatX` unless one is given, and `shape` fixes extents."""
+        return tensor(dtype, pattern, name, shape)
 
     return construct
 

@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import External, Reshape, items
 from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType
+from symdl.tensor.constants import constant_value
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.elementwise import eq
 from symdl.tensor.external import Batched, LibraryRoutine, Variables
-from symdl.tensor.layout import as_shape, extents, index_constant
+from symdl.tensor.layout import as_shape, extents, filled_in, index_constant
 from symdl.tensor.reductions import all as everywhere
 from symdl.tensor.scalar_op import ScalarOp, as_dtype, checked
 
@@ -37,12 +40,17 @@ def having_extents(check: ScalarOp, x: Variable, wanted: Sequence[Variable]) -> 
 
 
 def specify_shape(x: Any, shape: Any) -> Variable:
-    """`x`. A call fails unless it has this shape."""
+    """`x`. A call fails unless it has this shape, in which None stands for any extent."""
     x = as_tensor_variable(x)
-    wanted = as_shape(shape, x.ndim if isinstance(shape, Variable) else None)
-    if len(wanted) != x.ndim:
-        raise user_error(AssertionError, f"{x} has {x.ndim} axes, but the shape has {len(wanted)} entries")
-    return having_extents(_specified, x, wanted)
+    given = as_shape(shape, x.ndim) if isinstance(shape, Variable) else list(shape) if np.iterable(shape) else [shape]
+    if len(given) != x.ndim:
+        raise user_error(AssertionError, f"{x} has {x.ndim} axes, but the shape has {len(given)} entries")
+    wanted = filled_in(given, x)
+    specified = having_extents(_specified, x, wanted)
+    if specified is not x:  # which axes stretch stays as it is, so an extent of 1 is left out
+        numbers = [n if n is not None and n >= 0 and n != 1 else None for n in map(constant_value, wanted)]
+        specified.type = x.type.clone(shape=[1 if flag else n for flag, n in zip(x.broadcastable, numbers)])
+    return specified
 
 
 def _insist(*conditions: Any, message: str) -> int:

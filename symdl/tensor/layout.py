@@ -54,6 +54,11 @@ def extents(x: Variable) -> list[Variable]:
     return [extent(x, axis) for axis in range(x.ndim)]
 
 
+def filled_in(shape: Sequence[Any], x: Variable) -> list[Variable]:
+    """`shape`, with an extent of `x` in the place of each None."""
+    return [extent(x, axis) if n is None else as_index(n, "an extent") for axis, n in enumerate(shape)]
+
+
 def product(factors: Iterable[Variable]) -> Variable:
     return functools.reduce(mul, list(factors) or [index_constant(1)])
 

@@ -11,44 +11,56 @@ from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.graph.compound import Compound
 from symdl.graph.primitives import Contract
+from symdl.graph.types import dtype_name
 from symdl.tensor.constants import normalize_axis
-from symdl.tensor.conversion import as_tensor_variable, is_float
+from symdl.tensor.conversion import as_tensor_variable, is_float, upcast
 from symdl.tensor.creation import ones
 from symdl.tensor.guards import with_axes
 from symdl.tensor.layout import concatenate, dimshuffle, flatten, squeeze
-from symdl.tensor.scalar_op import as_dtype, as_factors, cast
+from symdl.tensor.scalar_op import as_dtype, cast, in_common_dtype, product_dtype
 
 
-def contract(a: Variable, left: Sequence[int], b: Variable, right: Sequence[int], out: Sequence[int]) -> Variable:
+def contract(
+    a: Variable, left: Sequence[int], b: Variable, right: Sequence[int], out: Sequence[int], acc_dtype: Any = None
+) -> Variable:
     """Labels each axis, multiplies along equal labels, and sums over those that `out` lacks."""
+    x, y = in_common_dtype(a, b)
+    accumulator = product_dtype(x.dtype) if acc_dtype is None else dtype_name(acc_dtype)
+    if upcast(x.dtype, accumulator) != accumulator or accumulator == "bool":
+        raise user_error(TypeError, f"acc_dtype={accumulator} cannot hold sums of products of {x.dtype} values")
     number = {label: n for n, label in enumerate(dict.fromkeys([*out, *left, *right]))}  # so that twins are equal
-    op = Contract(*(tuple(number[label] for label in labels) for labels in (left, right, out)))
-    product = op(*as_factors(a, b))
+    ours, theirs, kept = (tuple(number[label] for label in labels) for labels in (left, right, out))
+    product = Contract(ours, theirs, kept, None if accumulator == x.dtype else accumulator)(x, y)
     axes = [*zip(left, a.broadcastable), *zip(right, b.broadcastable)]
     if a.dtype == b.dtype == "bool" and all(label in out or flag for label, flag in axes):
         return as_dtype(product, "bool")  # an outer product of masks is a mask, and leaves float32 alone
     return product
 
 
-def dot(a: Any, b: Any) -> Variable:
-    """As `numpy.dot`: sums over the last axis of `a` and the second to last (or only) axis of `b`."""
+def dot(a: Any, b: Any, acc_dtype: Any = None) -> Variable:
+    """As `numpy.dot`: sums over the last axis of `a` and the second to last (or only) axis of `b`.
+
+    `acc_dtype` is that of the running total, as in `sum`.
+    """
     if isinstance(a, Compound) or isinstance(b, Compound):
+        if acc_dtype is not None:
+            raise user_error(TypeError, "only a product of dense tensors takes acc_dtype")
         return a @ b
     x, y = as_tensor_variable(a), as_tensor_variable(b)
     if not x.ndim or not y.ndim:
         return x * y
     left, right = list(range(x.ndim)), list(range(x.ndim, x.ndim + y.ndim))
     summed = right[max(y.ndim - 2, 0)] = left[-1]
-    return contract(x, left, y, right, [label for label in left + right if label != summed])
+    return contract(x, left, y, right, [label for label in left + right if label != summed], acc_dtype)
 
 
-def matmul(a: Any, b: Any) -> Variable:
+def matmul(a: Any, b: Any, acc_dtype: Any = None) -> Variable:
     """As `a @ b` in NumPy. Leading axes broadcast where they are missing or broadcastable."""
     x, y = as_tensor_variable(a), as_tensor_variable(b)
     if not x.ndim or not y.ndim:
         raise user_error(ValueError, "@ does not take scalars; use *")
     if min(x.ndim, y.ndim) == 1 or y.ndim == 2:
-        return dot(x, y)
+        return dot(x, y, acc_dtype)
     rank = max(x.ndim, y.ndim) - 2
     row, column, summed = rank, rank + 1, rank + 2
     left, right = [*range(rank + 2 - x.ndim, rank), row, summed], [*range(rank + 2 - y.ndim, rank), summed, column]
@@ -60,7 +72,7 @@ def matmul(a: Any, b: Any) -> Variable:
         (dimshuffle(z, [k for k, n in enumerate(labels) if n not in gone]), [n for n in labels if n not in gone])
         for z, labels, gone in zip((x, y), (left, right), stretched)
     )
-    return contract(x, left, y, right, range(rank + 2))
+    return contract(x, left, y, right, range(rank + 2), acc_dtype)
 
 
 def outer(x: Any, y: Any) -> Variable:

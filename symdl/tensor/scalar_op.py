@@ -209,8 +209,13 @@ def in_common_dtype(*operands: Any) -> list[Variable]:
     return [as_dtype(x, dtype) for x in variables]
 
 
+def product_dtype(dtype: str) -> str:
+    """That in which a sum of products is computed, unless another is asked for."""
+    return total_dtype(dtype) if DTYPES[dtype].itemsize < 4 else dtype
+
+
 def as_factors(*operands: Any) -> list[Variable]:
-    """In the dtype in which a sum of their products is computed."""
+    """In the dtype of their products, for a sum of those that is not a `Contract`."""
     variables = [as_tensor_variable(x) for x in operands]
-    dtype = common_dtype(variables)
-    return [as_dtype(x, total_dtype(dtype) if DTYPES[dtype].itemsize < 4 else dtype) for x in variables]
+    dtype = product_dtype(common_dtype(variables))
+    return [as_dtype(x, dtype) for x in variables]

@@ -63,6 +63,8 @@ def _from_inputs(x: Variable, depth: int) -> list[Variable] | None:
 def known_length(x: Variable, depth: int = _DEEPEST) -> int | None:
     if isinstance(x, Constant) and x.ndim:
         return len(x.data)
+    if x.type.static_extents and x.type.shape[0] is not None:
+        return x.type.shape[0]
     elements = known_elements(x, depth)
     return None if elements is None else len(elements)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from symdl import tensor as T
-from symdl.analysis.stand_ins import as_pairs, as_type_of
+from symdl.analysis.stand_ins import as_pairs, as_replacement
 from symdl.control.loops import Carry, constants_in, loop, row_of
 from symdl.control.state import after
 from symdl.control.steps import Step
@@ -96,9 +96,9 @@ class _Batch:
                 return dataclasses.replace(op, axes=tuple(n + 1 for n in op.axes))(first.x)
             case P.Accumulate() | P.Concat():
                 return dataclasses.replace(op, axis=op.axis + 1)(*map(self.full, inputs))
-            case P.Contract(left, right, out):
+            case P.Contract(left, right, out, accumulator):
                 a, b = ([-1] * value.varies for value in inputs)
-                product = contract(first.x, [*a, *left], rest[0].x, [*b, *right], [-1, *out])
+                product = contract(first.x, [*a, *left], rest[0].x, [*b, *right], [-1, *out], accumulator)
                 return T.cast(product, node.dtype)
             case P.DimShuffle(order):
                 return P.DimShuffle((0, *(None if n is None else n + 1 for n in order)))(first.x)
@@ -235,8 +235,8 @@ def vectorize(outputs: Any, replace: Any) -> Any:
     for x, stack in as_pairs(replace, "replace"):
         if not isinstance(x, Variable):
             raise user_error(TypeError, f"vectorize replaces symbolic variables, not {type(x).__name__}")
-        model = x.type.clone(broadcastable=(False, *x.broadcastable)).placeholder(f"a stack of {x}")
-        stacks[x] = as_type_of(model, stack, "value")
+        model = x.type.clone(shape=(None, *x.type.shape))(f"a stack of {x}")
+        stacks[x] = as_replacement(model, stack, "value")
     if not stacks:
         raise user_error(ValueError, "vectorize needs at least one variable to replace")
     first, *others = stacks

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symdl import tensor as T
-from symdl.analysis.stand_ins import as_pairs, as_type_of
+from symdl.analysis.stand_ins import as_pairs, as_replacement, as_type_of
 from symdl.errors import built_at, filter_traceback, user_error
 from symdl.graph import Constant, Variable, depending_on, toposort
 from symdl.graph import primitives as P
@@ -59,7 +59,7 @@ def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: b
         if not isinstance(old, Variable):
             raise user_error(TypeError, f"clone replaces symbolic variables, not {type(old).__name__}")
         keeps_type = not strict and isinstance(new, Variable)
-        replacements[old] = new if keeps_type else as_type_of(old, new, "replacement")
+        replacements[old] = new if keeps_type else as_replacement(old, new)
     is_list = isinstance(output, list | tuple)
     copies = _copied([T.as_tensor_variable(x) for x in (output if is_list else [output])], replacements)
     if not share_inputs:

@@ -98,8 +98,8 @@ def pullback(node: Variable, g: Variable) -> Sequence[Variable]:
         case P.Accumulate(_, axis):
             carried = _carried_back(x, g, axis)
             return [carried * _shifted(node, axis, 0), carried]
-        case P.Contract(left, right, out):
-            return [contract(g, out, rest[0], right, left), contract(x, left, g, out, right)]
+        case P.Contract(left, right, out, accumulator):
+            return [contract(g, out, rest[0], right, left, accumulator), contract(x, left, g, out, right, accumulator)]
         case P.Gather(selection):
             return [P.Scatter(selection, adds=True)(T.zeros_like(x), g, *rest)]
         case P.Scatter(selection, adds):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from symdl import tensor as T
-from symdl.analysis.stand_ins import as_type_of
+from symdl.analysis.stand_ins import as_replacement
 from symdl.configuration import config
 from symdl.control.state import written_state
 from symdl.errors import MissingInputError, NullTypeGradError, filter_traceback, user_error
@@ -35,7 +35,7 @@ from symdl.transforms.overrides import (
 def _as_arguments(name: object, models: Sequence[Variable], given: Sequence[Any]) -> list[Variable]:
     if len(given) != len(models):
         raise user_error(ValueError, f"{name} takes {len(models)} inputs, but was given {len(given)}")
-    return [as_type_of(model, x, f"value in {name}") for model, x in zip(models, given)]
+    return [as_replacement(model, x, f"value in {name}") for model, x in zip(models, given)]
 
 
 def _cut_where_unconnected(ends: Sequence[Variable], pattern: Sequence[Sequence[bool]] | None) -> list[Variable]:

@@ -108,3 +108,26 @@ def test_float32_weights_of_bincount_add_up_in_float64():
     weights = T.fvector()
     totals = T.extra_ops.bincount(np.zeros(9, int), weights).eval({weights: [2**24, *[1] * 8]})
     assert_array_equal(totals, np.array([2**24 + 8], "float32"), strict=True)
+
+
+@pytest.mark.parametrize("mode", ["FAST_RUN", "FAST_COMPILE", "DebugMode"])
+def test_a_product_keeps_its_total_in_the_accumulator(mode):
+    a, b, g, stack = T.fmatrix("a"), T.fmatrix("b"), T.fmatrix("g"), T.ftensor3("stack")
+    y = T.dot(a.T, b, acc_dtype="float64")
+    results = [y, T.dot(a[:, 0], b[:, 0], acc_dtype="float64"), T.grad(None, b, known_grads={y: g})]
+    results.append(symdl.vectorize(y, {a: stack})[1])
+    assert {result.dtype for result in results} == {"float32"}
+    random = np.random.default_rng(0)
+    left, right, seed = (random.integers(-(2**20), 2**20, shape) for shape in [(40, 20), (40, 18), (20, 18)])
+    arguments = [x.astype("float32") for x in (left, right, seed, np.stack([-left, left]))]
+    exact = [left.T @ right, left[:, 0] @ right[:, 0], left @ seed, left.T @ right]  # in int64, and within 53 bits
+    for found, wanted in zip(symdl.function([a, b, g, stack], results, mode=mode)(*arguments), exact):
+        np.testing.assert_array_equal(found, wanted.astype("float32"), strict=True)
+    assert not np.array_equal(arguments[0].T @ arguments[1], exact[0].astype("float32"))
+
+
+def test_an_accumulator_must_hold_the_products():
+    with pytest.raises(TypeError, match="acc_dtype=float32 cannot hold"):
+        T.dot(T.dvector(), T.dvector(), acc_dtype="float32")
+    x = T.ivector()
+    assert T.dot(x, x, acc_dtype="int64").eval({x: [2**30, 2**30]}) == 2**61

@@ -15,6 +15,7 @@ from symdl.errors import filter_traceback, user_error
 from symdl.frontends.sympy.names import LOGICAL, SAME, SPELLED_OUT, is_matrix
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
+from symdl.tensor import cast
 from symdl.tensor.logarithms import zero_if_unweighted
 
 
@@ -115,6 +116,8 @@ def _exported(node: Variable, args: Sequence[Any]) -> Any:
             return x
         case P.Map():
             return _elementwise(node, args)
+        case P.Contract() if node.inputs[0].dtype == "bool":
+            return _product(node.op, *(_elementwise(cast(y, node.dtype), [arg]) for y, arg in zip(node.inputs, args)))
         case P.Contract():
             return _product(node.op, *args)
         case P.Rebroadcast():

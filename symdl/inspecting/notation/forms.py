@@ -97,6 +97,9 @@ class Forms(Maker):
             case P.Accumulate(combine, axis):
                 name = {"add": "cumsum", "mul": "cumprod", "affine": "linear_recurrence"}[combine]
                 return self.call(name, *operands, _axis([axis]))
+            case P.Contract(accumulator=str(wide)):
+                total = self._product(node.op, self._cast(x, wide), self._cast(rest[0], wide))
+                return total if wide == node.dtype else self._cast(total, node.dtype)
             case P.Contract():
                 return self._product(node.op, x, rest[0])
             case P.DimShuffle(order):
@@ -183,9 +186,12 @@ class Forms(Maker):
         if name == "cast":
             if isinstance(x := node.inputs[0], Constant) and x.name is None and x.data.size == 1 and x.dtype in SIGNED:
                 return self.constant(Constant(x.data.astype(node.dtype)))
-            return self.call(node.dtype, *bare, weight=Weight.ARITHMETIC, operation=name)
+            return self._cast(bare[0], node.dtype)
         is_extent = not node.ndim and node.dtype == "int64"
         return self.call(quoted(plain_name(name)), *bare, weight=Weight.ARITHMETIC if is_extent else Weight.OPERATION)
+
+    def _cast(self, x: Term, dtype: str) -> Term:
+        return self.call(dtype, x, weight=Weight.ARITHMETIC, operation="cast")
 
     def reduction(self, node: Variable, x: Term, keepdims: bool) -> Term:
         op: Any = node.op
