@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from symdl.analysis.checks import label
 from symdl.errors import user_error
-from symdl.graph import Variable
+from symdl.graph.compound import Compound
 from symdl.tensor import as_tensor_variable, patternbroadcast
 from symdl.tensor.conversion import common_dtype
 from symdl.tensor.guards import having_extents
@@ -26,8 +26,20 @@ def as_pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
     return pairs
 
 
-def as_type_of(model: Variable, value: Any, role: str) -> Variable:
+def tensor_pairs(given: Any, what: str) -> Iterator[tuple[Any, Any]]:
+    """The same, with a pair for each part of a compound value."""
+    for old, new in as_pairs(given, what):
+        yield from zip(old.parts, old.parts_of(new, f"value in {what}")) if isinstance(old, Compound) else [(old, new)]
+
+
+def as_symbolic(x: Any) -> Any:
+    return x if isinstance(x, Compound) else as_tensor_variable(x)
+
+
+def as_type_of(model: Any, value: Any, role: str) -> Any:
     """`value` as a stand-in for `model`, provided that nothing is lost."""
+    if isinstance(model, Compound):
+        return model.with_parts([as_type_of(*pair, role) for pair in zip(model.parts, model.parts_of(value, role))])
     x = as_tensor_variable(value)
     lossless = common_dtype([x, model.type.placeholder()]) == model.dtype
     if not lossless and x.literals is not None:
@@ -39,9 +51,19 @@ def as_type_of(model: Variable, value: Any, role: str) -> Variable:
     return patternbroadcast(as_dtype(x, model.dtype), model.broadcastable)
 
 
-def as_replacement(model: Variable, value: Any, role: str = "replacement") -> Variable:
+def as_replacement(model: Any, value: Any, role: str = "replacement") -> Any:
     """The same, with a check on the static extents of `model`, which the graph may have been built to rely on."""
     x = as_type_of(model, value, role)
-    if not model.type.static_extents or x.type.shape == model.type.shape:
+    if isinstance(model, Compound) or not model.type.static_extents or x.type.shape == model.type.shape:
         return x
     return having_extents(_as_declared, x, filled_in(model.type.shape, x))
+
+
+def in_one_form(a: Any, b: Any) -> tuple[Any, Any]:
+    """Two values, either of which may turn out to be the result. If they are compound, their parts then correspond."""
+    model, other = (a, b) if isinstance(a, Compound) else (b, a)
+    if not isinstance(model, Compound):
+        return a, b
+    model = model.widened_for(other)
+    other = model.with_parts(model.parts_of(other, "alternative"))
+    return (model, other) if isinstance(a, Compound) else (other, model)

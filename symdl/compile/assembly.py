@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symdl.analysis.checks import label, refuse_certain_failure
-from symdl.analysis.stand_ins import as_pairs, as_replacement, as_type_of
+from symdl.analysis.stand_ins import as_replacement, as_type_of, tensor_pairs
 from symdl.control.state import discharge, has_own_default_update, written_state
 from symdl.errors import MissingInputError, NullTypeGradError, UnusedInputError, user_error
 from symdl.graph import Constant, Variable, mentioned, replace, toposort
+from symdl.graph.compound import parts_in, tensors_in
 from symdl.graph.shared_variables import SharedVariable
 from symdl.graph.types import NullType
 from symdl.lowering.computation import Computation
@@ -20,7 +21,7 @@ from symdl.tensor import as_tensor_variable
 
 def _explicit_updates(given: Any) -> dict[SharedVariable, Variable]:
     updates: dict[SharedVariable, Variable] = {}
-    for target, value in as_pairs(given, "updates"):
+    for target, value in tensor_pairs(given, "updates"):
         if not isinstance(target, SharedVariable):
             raise user_error(TypeError, f"only shared variables can be updated, and {target} is not one")
         if target in updates:
@@ -46,7 +47,7 @@ def _replacements(inputs: Sequence[Variable], givens: Any) -> dict[Variable, Var
     """Each input's stand-in, which cuts off whatever it was computed from, and the givens."""
     cuts = {x: x if x.op is None else Variable(x.type, name=x.name) for x in inputs}
     given = {}
-    for old, new in as_pairs(givens, "givens"):
+    for old, new in tensor_pairs(givens, "givens"):
         if not isinstance(old, Variable):
             raise user_error(TypeError, f"givens replace symbolic variables, not {type(old).__name__}")
         if old in cuts or old in given:
@@ -76,7 +77,8 @@ def _one_update_each(
     return list(latest), list(latest.values())
 
 
-def report_unused_input(position: int, name: str, action: str) -> None:
+def _report_unused_input(position: int, x: Any, action: str) -> None:
+    name = label(parts_in(x)[0])
     message = f"input {position}, {name}, is not used; pass on_unused_input='ignore' if that is meant"
     if action == "raise":
         raise user_error(UnusedInputError, message)
@@ -84,7 +86,7 @@ def report_unused_input(position: int, name: str, action: str) -> None:
 
 
 def build_computation(
-    inputs: Sequence[Variable],
+    given_inputs: list[Any],
     outputs: Sequence[Any],
     updates: Any,
     givens: Any,
@@ -92,13 +94,14 @@ def build_computation(
     on_unused_input: str,
     mode: Mode,
 ) -> Computation:
-    _check_inputs(inputs)
+    _check_inputs(inputs := tensors_in(given_inputs))
     if not isinstance(no_default_updates, bool | list | tuple | set):
         raise user_error(TypeError, "no_default_updates must be True, False or a list of shared variables")
+    held_still = set(() if isinstance(no_default_updates, bool) else tensors_in(list(no_default_updates)))
     replacements, given = _replacements(inputs, givens), _explicit_updates(updates)
 
     def may_move(x: SharedVariable) -> bool:
-        return not no_default_updates if isinstance(no_default_updates, bool) else x not in no_default_updates
+        return no_default_updates is not True and x not in held_still
 
     # An update that is a write, as those of scan and of a stream are, takes its turn with the graph's other writes.
     writes = {x: new for x, new in given.items() if written_state(new) is x and may_move(x) and x not in replacements}
@@ -136,9 +139,9 @@ def build_computation(
                 MissingInputError, f"{label(x)} ({x.type}) is needed, but is not among the inputs", x.origin
             )
     used = supplied if on_unused_input == "ignore" or seen.keys() >= supplied else mentioned(traced, replacements)
-    for position, x in enumerate(arguments):
-        if x not in used:
-            report_unused_input(position, label(x), on_unused_input)
+    for position, x in enumerate(given_inputs):
+        if not any(replacements[part] in used for part in parts_in(x)):
+            _report_unused_input(position, x, on_unused_input)
     # In the order of the graph as written, which is that of an export's weights file.
     needed = seen | dict.fromkeys(new_values)
     owners = _one_for_each_cell([x for x in met | needed if x in needed and isinstance(x, SharedVariable)])

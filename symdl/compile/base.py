@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symdl import hooks
+from symdl.analysis.stand_ins import tensor_pairs
 from symdl.codegen.cache import KernelCache
 from symdl.codegen.target import Target
 from symdl.compile.targets import is_present
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
+from symdl.graph.compound import Rebuild, flatten
 from symdl.graph.owners import FunctionGraph
 from symdl.graph.shared_variables import SharedVariable
 from symdl.interpreter.evaluation import failure
@@ -36,6 +38,7 @@ class Returns:
     single: bool = False
     keys: tuple[Any, ...] | None = None
     on_device: frozenset[int] = frozenset()
+    rebuild: Rebuild = list  # from the computation's outputs to the results and kept values, which may be compound
 
 
 class Function:
@@ -136,16 +139,22 @@ class Function:
         graph = FunctionGraph(computation.leaves, computation.as_run.roots)
         return SimpleNamespace(fgraph=graph, inputs=list(self._parameters), mode=computation.mode)
 
+    def _as_given(self, outputs: Sequence[Variable]) -> tuple[list[Any], list[Any], dict[int, Any]]:
+        """Its inputs, its results and the next values of its inputs, from some form of the computation's outputs."""
+        _, rebuild_inputs = flatten([spec.variable for spec in self._parameters])
+        values = self._returns.rebuild(outputs)
+        count = len(values) - len(self._stateful)
+        return rebuild_inputs(self.computation.inputs), values[:count], dict(zip(self._stateful, values[count:]))
+
     def _arguments(self, keeps_updates: bool = True) -> dict[str, Any]:
         """What `function` needs to make this one again, as it now stands."""
         computation, returns = self.computation, self._returns
-        count = len(computation.outputs) - len(self._stateful)
-        kept = dict(zip(self._stateful, computation.outputs[count:])) if keeps_updates else {}
-        outputs = [Out(y, on_device=n in returns.on_device) for n, y in enumerate(computation.outputs[:count])]
+        inputs, results, kept = self._as_given(computation.outputs)
+        outputs = [Out(y, on_device=n in returns.on_device) for n, y in enumerate(results)]
         return {
             "inputs": [
-                replace(spec, variable=x, value=self._defaults.get(n), update=kept.get(n))
-                for n, (spec, x) in enumerate(zip(self._parameters, computation.inputs))
+                replace(spec, variable=x, value=self._defaults.get(n), update=kept.get(n) if keeps_updates else None)
+                for n, (spec, x) in enumerate(zip(self._parameters, inputs))
             ],
             "outputs": self._in_form(outputs),
             "updates": dict(computation.updates) if keeps_updates else {},
@@ -167,7 +176,8 @@ class Function:
 
         `share_memory` changes nothing: a function keeps no intermediate results.
         """
-        swap, arguments = swap or {}, self._arguments(not delete_updates)
+        arguments = self._arguments(not delete_updates)
+        swap = dict(tensor_pairs(swap, "swap"))
         for old, new in swap.items():
             if old not in self.computation.shared:
                 raise user_error(ValueError, f"{old} is not a shared variable of this function")

@@ -9,20 +9,20 @@ from functools import cache, partial
 from typing import Any
 
 from symdl import hooks
-from symdl.analysis.stand_ins import as_replacement, as_type_of
+from symdl.analysis.stand_ins import as_replacement
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.toolchain import CompilerError
 from symdl.codegen.target import Target
 from symdl.compile.assembly import build_computation
 from symdl.compile.base import Function, Returns
-from symdl.compile.compounds import CompoundFunction, CompoundReturns, report_unused, tensor_pairs, tensors_of
+from symdl.compile.compounds import CompoundFunction
 from symdl.compile.interpreted import InterpretedFunction
 from symdl.compile.native import native_function_class
 from symdl.compile.targets import target_named
 from symdl.compile.wrapping import Engine
 from symdl.configuration import config
 from symdl.errors import filter_traceback, user_error
-from symdl.graph.compound import Compound
+from symdl.graph.compound import Compound, as_stored, flatten
 from symdl.lowering.computation import In, Out
 from symdl.lowering.modes import Mode, get_mode
 
@@ -61,15 +61,7 @@ def _parameter(given: Any, allow_downcast: bool | None) -> In:
     )
 
 
-def _kept_value(spec: In) -> Any:
-    x: Any = spec.variable
-    if not isinstance(x, Compound):
-        return as_replacement(x, spec.update, "update")
-    parts = zip(x.parts, x.parts_of(spec.update, "update"))
-    return x.with_parts([as_type_of(old, new, "update") for old, new in parts])
-
-
-def _listed(outputs: Any) -> tuple[list[Any], Returns]:
+def _results_and_form(outputs: Any) -> tuple[list[Any], Returns]:
     if isinstance(outputs, Mapping):
         return list(outputs.values()), Returns(keys=tuple(outputs))
     if outputs is None or isinstance(outputs, list | tuple):
@@ -105,27 +97,18 @@ def function(
         raise user_error(ValueError, f"on_unused_input must be 'raise', 'warn' or 'ignore', not {on_unused_input!r}")
     mode, target = get_mode(mode), target_named(device)
     parameters = [_parameter(given, allow_input_downcast) for given in inputs]
-    listed, returns = _listed(outputs)
-    results = [item.variable if isinstance(item, Out) else item for item in listed]
-    results = [x.as_stored() if isinstance(x, Compound) else x for x in results]
-    results += [_kept_value(spec) for spec in parameters if spec.update is not None]
-    variables, on_unused_input = [spec.variable for spec in parameters], on_unused_input or config.on_unused_input
-    has_compounds = any(isinstance(x, Compound) for x in [*variables, *results])
+    listed, returns = _results_and_form(outputs)
+    results = [as_stored(item.variable if isinstance(item, Out) else item) for item in listed]
+    results += [as_replacement(spec.variable, spec.update, "update") for spec in parameters if spec.update is not None]
+    variables, (tensors, rebuild) = [spec.variable for spec in parameters], flatten(results)
+    on_unused_input = on_unused_input or config.on_unused_input
     computation = build_computation(
-        tensors_of(variables),
-        tensors_of(results),
-        tensor_pairs(updates, "updates"),
-        tensor_pairs(givens, "givens"),
-        tensors_of(no_default_updates) if isinstance(no_default_updates, list) else no_default_updates or False,
-        "ignore" if has_compounds else on_unused_input,
-        mode,
+        variables, tensors, updates, givens, no_default_updates or False, on_unused_input, mode
     )
     on_device = frozenset(n for n, item in enumerate(listed) if isinstance(item, Out) and item.on_device)
-    engine = _engine(mode, target, profile)
-    if not has_compounds:
-        return engine(computation, parameters, replace(returns, on_device=on_device), target, name)
-    report_unused(computation, variables, on_unused_input)
     if any(isinstance(results[n], Compound) for n in on_device):
         raise user_error(TypeError, "only a tensor can be left on the device")
-    returns = CompoundReturns(returns.single, returns.keys, on_device, results)
-    return CompoundFunction(engine, computation, parameters, returns, target, name)
+    engine = _engine(mode, target, profile)
+    if any(isinstance(x, Compound) for x in [*variables, *results]):
+        engine = partial(CompoundFunction, engine)
+    return engine(computation, parameters, replace(returns, on_device=on_device, rebuild=rebuild), target, name)

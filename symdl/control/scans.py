@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 from symdl import hooks
 from symdl import tensor as T
 from symdl.analysis.checks import label
+from symdl.analysis.stand_ins import as_symbolic
 from symdl.configuration import config
+from symdl.control.compounds import compound_loop
 from symdl.control.loops import Carry, row_of
 from symdl.control.nesting import check_scans_in
 from symdl.control.state import has_own_default_update, written_state
-from symdl.control.steps import stateful_loop
 from symdl.errors import MissingInputError, filter_traceback, user_error
 from symdl.graph import Variable, scope, toposort
+from symdl.graph.compound import Compound, flatten, is_shared, parts_in, tensors_in
 from symdl.graph.primitives import Gather, Selection
 from symdl.graph.shared_variables import SharedVariable
 from symdl.tensor.conversion import common_dtype
@@ -38,7 +40,7 @@ class OrderedUpdates(dict):
             self[target] = value
 
     def __setitem__(self, target: Any, value: Any) -> None:
-        if not isinstance(target, SharedVariable):
+        if not is_shared(target):
             raise user_error(TypeError, f"only shared variables can be updated, and {target!r} is not one")
         super().__setitem__(target, value)
 
@@ -48,7 +50,7 @@ class OrderedUpdates(dict):
     def __add__(self, other: Any) -> OrderedUpdates:
         more = dict(other)
         if clashing := [x for x in more if x in self and self[x] is not more[x]]:
-            raise user_error(KeyError, f"{label(clashing[0])} has two different updates")
+            raise user_error(KeyError, f"{label(parts_in(clashing[0])[0])} has two different updates")
         return OrderedUpdates(self | more)
 
     def __radd__(self, other: Any) -> OrderedUpdates:
@@ -62,11 +64,11 @@ class until:
     condition: Any
 
 
-def _listed(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _with_taps(given: Any, key: str, default: int) -> tuple[Variable | None, list[int]]:
+def _with_taps(given: Any, key: str, default: int) -> tuple[Any, list[int]]:
     spec = given if isinstance(given, Mapping) else {key: given}
     if unknown := spec.keys() - {key, "taps"}:
         raise user_error(ValueError, f"scan expected the keys {key!r} and 'taps' here, not {unknown.pop()!r}")
@@ -74,15 +76,19 @@ def _with_taps(given: Any, key: str, default: int) -> tuple[Variable | None, lis
         if key == "input" or spec.get("taps"):
             raise user_error(ValueError, f"taps need an {key!r} to refer to")
         return None, []
-    taps = [default] if spec.get("taps") is None else _listed(spec["taps"])
+    taps = [default] if spec.get("taps") is None else _as_list(spec["taps"])
     if not taps or not all(isinstance(tap, numbers.Integral) for tap in taps):
         raise user_error(ValueError, f"taps must be one or more whole numbers, not {taps}")
-    return T.as_tensor_variable(spec[key]), [int(tap) for tap in taps]
+    return as_symbolic(spec[key]), [int(tap) for tap in taps]
 
 
 def _sequence_rows(sequences: Any, n_steps: Any, backwards: bool) -> tuple[Variable, dict[Variable, Variable]]:
     """The number of steps, and a placeholder with its sequence for each tap."""
-    tapped = [(x, taps) for x, taps in (_with_taps(given, "input", 0) for given in _listed(sequences)) if x is not None]
+    tapped = [
+        (x, taps) for x, taps in (_with_taps(given, "input", 0) for given in _as_list(sequences)) if x is not None
+    ]
+    if any(isinstance(x, Compound) for x, _ in tapped):
+        raise user_error(TypeError, "a sequence cannot be sparse; loop over the numbers of its rows, and index it")
     if any(not x.ndim for x, _ in tapped):
         raise user_error(TypeError, "a sequence needs an axis to loop over")
     lengths = [extent(x, 0) - (max(*taps, 0) - min(*taps, 0)) for x, taps in tapped]
@@ -101,18 +107,16 @@ def _sequence_rows(sequences: Any, n_steps: Any, backwards: bool) -> tuple[Varia
 
 
 def _is_updates(part: Any) -> bool:
-    is_pair = (
-        isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], SharedVariable)
-        for item in _listed(part)
-    )
+    is_pair = (isinstance(item, list | tuple) and len(item) == 2 and is_shared(item[0]) for item in _as_list(part))
     return isinstance(part, Mapping) or (isinstance(part, list | tuple) and bool(part) and all(is_pair))
 
 
-def _taken_apart(returned: Any) -> tuple[list[Variable], dict[Variable, Any], Variable | None]:
+def _taken_apart(returned: Any) -> tuple[list[Any], dict[Any, Any], Variable | None]:
     """The outputs, the updates and the condition among what a step returns."""
-    outputs, stop = [], None
-    updates: dict[Variable, Any] = {}
-    for part in [returned] if _is_updates(returned) else _listed(returned):
+    outputs: list[Any] = []
+    updates: dict[Any, Any] = {}
+    stop = None
+    for part in [returned] if _is_updates(returned) else _as_list(returned):
         if isinstance(part, until):
             if stop is not None:
                 raise user_error(ValueError, "a step can return only one until; join the conditions with |")
@@ -122,37 +126,46 @@ def _taken_apart(returned: Any) -> tuple[list[Variable], dict[Variable, Any], Va
         elif _is_updates(part):
             updates |= dict(part)
         else:
-            outputs += [T.as_tensor_variable(y) for y in _listed(part)]
+            outputs += [as_symbolic(y) for y in _as_list(part)]
     return outputs, updates, stop
 
 
-def _states(outputs_info: Any, dtypes: Mapping[int, str]) -> list[tuple[list[tuple[Variable, Variable]], list[int]]]:
-    """For each output, placeholders for its earlier values with what they start as, oldest first; and its taps."""
-    states: list[tuple[list[tuple[Variable, Variable]], list[int]]] = []
-    for position, given in enumerate(_listed(outputs_info)):
-        initial, taps = _with_taps(given, "initial", -1)
-        if initial is None:
-            states.append(([], taps))
-            continue
-        if max(taps) >= 0:
-            raise user_error(ValueError, f"the taps of an output must be negative, unlike {taps}")
-        initial = T.cast(initial, dtypes.get(position, initial.dtype))
-        starts = [initial] if taps == [-1] else [initial[n] for n in range(-min(taps))]
-        states.append(([(x.type.placeholder(initial.name), x) for x in starts], taps))
-    return states
+class _State(NamedTuple):
+    """Of an output: placeholders for its earlier values with what they start as, oldest first, and its taps."""
+
+    earlier: list[tuple[Any, Any]]
+    taps: list[int]
 
 
-def _widened_dtypes(outputs_info: Any, outputs: Sequence[Variable]) -> dict[int, str]:
-    """The dtypes that initial states must take to match what the step returns."""
-    dtypes = {}
-    for position, (given, y) in enumerate(zip(_listed(outputs_info), outputs)):
-        initial, _ = _with_taps(given, "initial", -1)
-        if initial is not None and y.dtype == common_dtype([initial, y.type.placeholder()]) != initial.dtype:
-            dtypes[position] = y.dtype
-    return dtypes
+def _state(initial: Any, taps: list[int]) -> _State:
+    if initial is None:
+        return _State([], taps)
+    if max(taps) >= 0:
+        raise user_error(ValueError, f"the taps of an output must be negative, unlike {taps}")
+    if taps != [-1] and isinstance(initial, Compound):
+        raise user_error(ValueError, "a sparse state has only the tap -1; pass earlier values on as further states")
+    starts = [initial] if taps == [-1] else [initial[n] for n in range(-min(taps))]
+    return _State([(_placeholder(x, initial.name), x) for x in starts], taps)
 
 
-def _as_state(y: Variable, old: Variable) -> Variable:
+def _placeholder(like: Any, name: str | None) -> Any:
+    tensors, rebuild = flatten(like)
+    return rebuild([x.type.placeholder(name) for x in tensors])
+
+
+def _widened(initial: Any, y: Any) -> Any:
+    """An initial state in the type that it must take to match what the step returns."""
+    if isinstance(initial, Compound):
+        return initial.widened_for(y)
+    if initial is None or initial.dtype == y.dtype or isinstance(y, Compound):
+        return initial
+    return T.cast(initial, y.dtype) if common_dtype([initial, y.type.placeholder()]) == y.dtype else initial
+
+
+def _as_state(new: Any, old: Any) -> Any:
+    if isinstance(old, Compound):
+        return old.with_parts([_as_state(*pair) for pair in zip(old.parts_of(new, "next value"), old.parts)])
+    y = T.as_tensor_variable(new)
     if y.ndim != old.ndim or common_dtype([y, old]) != old.dtype:
         raise user_error(ValueError, f"a step returns {y.type} for a state that starts as {old.type}")
     y = T.patternbroadcast(as_dtype(y, old.dtype), old.broadcastable)
@@ -160,16 +173,17 @@ def _as_state(y: Variable, old: Variable) -> Variable:
 
 
 def _add_default_updates(
-    results: Sequence[Variable], updates: dict[SharedVariable, Variable], inside: set[Variable], fixed: set[Variable]
+    results: list[Any], updates: dict[Any, Any], inside: set[Variable], fixed: set[Variable]
 ) -> None:
     """Those that users have given to the shared variables that a step reads. They are computed `inside` it."""
     while True:
-        order = toposort(roots := [*results, *updates.values()], fixed)
+        order = toposort(roots := tensors_in([*results, *updates.values()]), fixed)
         read = {*roots, *(x for node in order if node in inside for x in node.inputs)}
-        if not (found := [x for x in order if x in read and has_own_default_update(x) and x not in updates]):
+        read.difference_update(tensors_in(list(updates)))
+        if not (found := [x for x in order if x in read and has_own_default_update(x)]):
             return
         for x in found:
-            updates[x] = _as_state(T.as_tensor_variable(vars(x)["default_update"]), x)
+            updates[x] = _as_state(vars(x)["default_update"], x)
             inside.update(toposort([updates[x]], fixed))
 
 
@@ -191,17 +205,17 @@ def _traced(step: Callable[..., Any], *groups: Sequence[Variable]) -> Any:
         raise user_error(TypeError, f"the step is given {counts}, but {error}") from None
 
 
-def _lend_test_values(pairs: Sequence[tuple[Variable, Variable]]) -> None:
+def _lend_test_values(pairs: Sequence[tuple[Any, Any]]) -> None:
     """To each placeholder, from its value in the first step, or from the sequence that it is a row of."""
-    for placeholder, source in pairs:
+    for placeholder, source in zip(tensors_in([x for x, _ in pairs]), tensors_in([x for _, x in pairs])):
         with suppress(AttributeError, IndexError):  # the source has none, or has no rows
             value = hooks.get_test_value(source)
             placeholder.tag.test_value = value if placeholder.ndim == source.ndim else value[0, ...]
 
 
 class _Scanned(NamedTuple):
-    stacks: list[Variable]
-    states: dict[int, Variable]  # the last value of each output that has an initial one
+    stacks: list[Any]
+    states: dict[int, Any]  # the last value of each output that has an initial one
     updates: OrderedUpdates
 
 
@@ -216,48 +230,47 @@ def _scan(
     draws_anew: bool,
     built: set[Variable],
 ) -> _Scanned:
-    passed = [x if isinstance(x, Variable) else T.as_tensor_variable(x) for x in _listed(non_sequences)]
-    dtypes: dict[int, str] = {}
+    passed = [as_symbolic(x) for x in _as_list(non_sequences)]
+    specs = [_with_taps(given, "initial", -1) for given in _as_list(outputs_info)]
+    initials = [_widened(initial, initial) for initial, _ in specs]
     while True:  # traced again if an initial state turns out to be narrower than what the step returns
-        states = _states(outputs_info, dtypes)
-        earlier = [pairs[tap][0] for pairs, taps in states for tap in taps]
+        states = [_state(initial, taps) for initial, (_, taps) in zip(initials, specs)]
         if config.compute_test_value != "off":
-            _lend_test_values([*rows.items(), *(pair for pairs, _ in states for pair in pairs)])
-        outputs, returned, stop = _taken_apart(_traced(fn, list(rows), earlier, passed))
+            _lend_test_values([*rows.items(), *(pair for state in states for pair in state.earlier)])
+        tapped = [earlier[tap][0] for earlier, taps in states for tap in taps]
+        outputs, returned, stop = _taken_apart(_traced(fn, list(rows), tapped, passed))
         if states and len(states) != len(outputs):
             raise user_error(
                 ValueError,
                 f"the step returns {len(outputs)} outputs, but outputs_info has {len(states)} entries",
             )
-        if (wider := dtypes | _widened_dtypes(outputs_info, outputs)) == dtypes:
+        wider = [_widened(initial, y) for initial, y in zip(initials, outputs)]
+        if all(new is old for new, old in zip(wider, initials)):
             break
-        dtypes = wider
+        initials = wider
 
     carries, newest = [], {}
-    for position, (pairs, _) in enumerate(states):
-        if pairs:
-            outputs[position] = _as_state(outputs[position], pairs[-1][0])
-            following = [*(old for old, _ in pairs[1:]), outputs[position]]
-            carries += [Carry(old, start, new) for (old, start), new in zip(pairs, following)]
+    for position, (earlier, _) in enumerate(states):
+        if earlier:
+            olds = [old for old, _ in earlier]
+            outputs[position] = _as_state(outputs[position], olds[-1])
+            carries += [Carry(old, start, new) for (old, start), new in zip(earlier, [*olds[1:], outputs[position]])]
             newest[position] = len(carries) - 1
-    updates = {}
-    for x, new in returned.items():
-        if not isinstance(x, SharedVariable):
-            raise user_error(TypeError, "a step can update only shared variables")
-        updates[x] = _as_state(T.as_tensor_variable(new), x)
+    if not all(is_shared(x) for x in returned):
+        raise user_error(TypeError, "a step can update only shared variables")
+    updates = {x: _as_state(new, x) for x, new in returned.items()}
     results = outputs if stop is None else [*outputs, stop]
+    passed = tensors_in(passed)
     fixed = {x for x in passed if x.op is not None}  # these keep the values that they have before the loop
-    inside = set(toposort([*results, *updates.values()], fixed) if draws_anew else built)
+    inside = set(toposort(tensors_in([*results, *updates.values()]), fixed) if draws_anew else built)
     _add_default_updates(results, updates, inside, fixed)
+    roots = tensors_in([*results, *updates.values()])
     if strict:
-        _check_strict([*results, *updates.values()], updates, passed)
-    check_scans_in([*results, *updates.values()])
-    done, finals = stateful_loop(
-        count, rows, carries, outputs, stop, truncate, built=built, updates=updates, inside=inside, fixed=fixed
-    )
-    for y in (*done.outputs, *done.finals):
-        y.mentions = tuple(passed)  # a step may ignore some, and they still count as used
-    return _Scanned(list(done.outputs), {n: done.finals[carry] for n, carry in newest.items()}, OrderedUpdates(finals))
+        _check_strict(roots, tensors_in(list(updates)), passed)
+    check_scans_in(roots)
+    # A step may ignore some of what it is passed, and that still counts as used.
+    done = compound_loop(count, rows, carries, outputs, stop, truncate, updates, built, inside, fixed, tuple(passed))
+    return _Scanned(done.stacks, {n: done.finals[carry] for n, carry in newest.items()}, OrderedUpdates(done.updates))
 
 
 def _scanned(
@@ -359,12 +372,12 @@ def scan_checkpoints(
     draws_anew: bool = False,
 ) -> tuple[Any, OrderedUpdates]:
     """`scan` that gives, and keeps for its gradient, only every `save_every_N`-th step and the last."""
-    if any(isinstance(given, Mapping) for given in [*_listed(sequences), *_listed(outputs_info)]):
+    if any(isinstance(given, Mapping) for given in [*_as_list(sequences), *_as_list(outputs_info)]):
         raise user_error(RuntimeError, "scan_checkpoints does not take taps")
     if not isinstance(save_every_N, Variable) and save_every_N < 1:
         raise user_error(ValueError, f"save_every_N must be positive, not {save_every_N}")
     count, rows = _sequence_rows(sequences, n_steps, backwards=False)
-    initial = _listed(outputs_info)
+    initial = _as_list(outputs_info)
 
     def step(*arguments: Variable) -> Any:
         if _taken_apart(returned := fn(*arguments))[2] is not None:

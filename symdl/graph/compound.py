@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symdl.graph.operators import equality
+from symdl.graph.shared_variables import SharedVariable
 from symdl.graph.storable import Storable
 from symdl.graph.variables import Tag, Variable
 
@@ -38,6 +39,13 @@ class _CompoundTag(Tag):
                 part.tag.test_value = array
 
 
+class Packing(NamedTuple):
+    """Between a compound value and tensors whose shapes stay the same from step to step of a loop."""
+
+    pack: Callable[[Any], list[Variable]]
+    unpack: Callable[[Sequence[Variable]], Compound]
+
+
 class Compound(Storable):
     """The first of the `parts` holds the numbers, and alone has a gradient. The others say where they go."""
 
@@ -46,7 +54,7 @@ class Compound(Storable):
     __eq__, __ne__, __hash__ = equality(True), equality(False), object.__hash__  # which refuse to serve as masks
     in_python = None
 
-    def __init__(self, type: Any, parts: Sequence[Variable], name: str | None = None) -> None:
+    def __init__(self, type: Any, parts: Sequence[Any], name: str | None = None) -> None:
         self.type, self.parts, self.name = type, tuple(parts), name
 
     @cached_property
@@ -60,11 +68,7 @@ class Compound(Storable):
         return f"<{self.type}>" if self.name is None else str(self.name)
 
     def with_parts(self, parts: Sequence[Variable]) -> Compound:
-        """A value of the same type."""
-        raise NotImplementedError
-
-    def with_data(self, data: Variable) -> Compound:
-        """The same arrangement of other numbers."""
+        """A value of the same kind."""
         raise NotImplementedError
 
     def as_gradient(self, data: Variable) -> Compound:
@@ -78,3 +82,56 @@ class Compound(Storable):
     def parts_of(self, value: Any, role: str) -> Sequence[Variable]:
         """The parts of a symbolic `value` that is to stand for this one."""
         raise NotImplementedError
+
+    def widened_for(self, other: Any) -> Compound:
+        """The same value, in a form that `other` can take with no loss. It is `self` if that has one already."""
+        raise NotImplementedError
+
+    def has_pattern_of(self, other: Any) -> bool:
+        """Whether the graph shows that the two differ in their numbers alone."""
+        raise NotImplementedError
+
+    def packing(self, keeps_pattern: bool, is_initial: bool) -> Packing:
+        """For the values that a loop's state takes after this initial one, or for all those of a step's output."""
+        raise NotImplementedError
+
+
+Rebuild = Callable[[Sequence[Any]], Any]
+
+
+def parts_in(x: Any) -> Sequence[Any]:
+    return x.parts if isinstance(x, Compound) else [x]
+
+
+def flatten(value: Any) -> tuple[list[Any], Rebuild]:
+    """The tensors in a value or a list of values, and the function that makes its like of other tensors, or arrays.
+
+    Each value's first tensor has that value's place, so positions in messages and options hold. The others follow:
+
+        tensors, rebuild = flatten([sparse, x])  # [sparse.data, x, sparse.indices, sparse.indptr, sparse.frame]
+    """
+    is_sequence = isinstance(value, list | tuple)
+    values = list(value) if is_sequence else [value]
+
+    def rebuild(tensors: Sequence[Any]) -> Any:
+        made, others = list(tensors[: len(values)]), iter(tensors[len(values) :])
+        for place, x in enumerate(values):
+            if isinstance(x, Compound):
+                parts = [made[place], *(next(others) for _ in x.parts[1:])]
+                made[place] = x.with_parts(parts) if isinstance(parts[0], Variable) else x.type.put_together(parts)
+        return tuple(made) if isinstance(value, tuple) else made if is_sequence else made[0]
+
+    groups = [parts_in(x) for x in values]
+    return [group[0] for group in groups] + [part for group in groups for part in group[1:]], rebuild
+
+
+def tensors_in(value: Any) -> list[Any]:
+    return flatten(value)[0]
+
+
+def as_stored(x: Any) -> Any:
+    return x.as_stored() if isinstance(x, Compound) else x
+
+
+def is_shared(x: Any) -> bool:
+    return all(isinstance(part, SharedVariable) for part in parts_in(x))

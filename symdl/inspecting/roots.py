@@ -6,22 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from symdl.compile.base import Function
-from symdl.compile.compounds import CompoundFunction, grouped
 from symdl.errors import user_error
 from symdl.graph import Apply, Variable
-from symdl.graph.compound import Compound
+from symdl.graph.compound import parts_in, tensors_in
 from symdl.graph.owners import FunctionGraph
 
 
 def split_roots(function: Function, roots: Sequence[Variable]) -> tuple[list[Variable], dict[Any, Variable]]:
     """What it returns, and the next values of its inputs with an update and of its shared variables."""
     computation, count = function.computation, len(function.computation.outputs)
-    inputs = grouped(computation.inputs, [spec.variable for spec in function._parameters])
-    results = function._returns.results if isinstance(function, CompoundFunction) else computation.outputs
-    values = [*(y for parts in grouped(roots[:count], results) for y in parts), *roots[count:]]
-    targets = [*(x for position in function._stateful for x in inputs[position]), *computation.updates]
-    returned = len(values) - len(targets)
-    return values[:returned], dict(zip(targets, values[returned:]))
+    inputs, results, kept = function._as_given(roots[:count])
+    updates = {old: new for n, value in kept.items() for old, new in zip(tensors_in(inputs[n]), tensors_in(value))}
+    return [y for result in results for y in tensors_in(result)], updates | dict(
+        zip(computation.updates, roots[count:])
+    )
 
 
 def outputs_and_updates(obj: Any, caller: str) -> tuple[list[Variable], dict[Any, Variable]]:
@@ -31,7 +29,7 @@ def outputs_and_updates(obj: Any, caller: str) -> tuple[list[Variable], dict[Any
     variables: list[Any] = []
     for x in obj if isinstance(obj, list | tuple) else [obj]:
         x = x.owner if isinstance(x, Variable) and x.dtype == "tuple" else x
-        variables += x.outputs if isinstance(x, Apply | FunctionGraph) else x.parts if isinstance(x, Compound) else [x]
+        variables += x.outputs if isinstance(x, Apply | FunctionGraph) else parts_in(x)
     if not all(isinstance(x, Variable) for x in variables):
         raise user_error(TypeError, f"{caller} takes a variable, a list of variables or a function")
     return variables, {}

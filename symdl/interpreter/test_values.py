@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from symdl.analysis.checks import collect_checks, label
+from symdl.analysis.stand_ins import as_symbolic
 from symdl.configuration import config
 from symdl.control.runnable import runnable
 from symdl.errors import built_at, filter_traceback, user_error
 from symdl.graph import Constant, Variable, toposort
-from symdl.graph.compound import Compound
+from symdl.graph.compound import as_stored, flatten
 from symdl.graph.primitives import Item, Size, items
 from symdl.graph.shared_variables import SharedVariable
 from symdl.interpreter.evaluation import DryRun, Interpreter
-from symdl.tensor import as_tensor_variable
 
 _UNTESTED = "_lacks_test_value"  # remembered, so that a long chain of such variables takes linear time
 
@@ -84,11 +84,11 @@ def try_out(node: Variable) -> None:
 @filter_traceback
 def get_test_value(v: Any) -> Any:
     """That of a variable, or the value of a constant or a shared variable."""
-    if isinstance(v, Compound):
-        return v.type.put_together(list(map(get_test_value, v.as_stored().parts)))
-    if (value := test_value_of(x := as_tensor_variable(v))) is None:
-        raise user_error(AttributeError, f"{label(x)} has no test value, or needs an input that has none")
-    return value
+    tensors, rebuild = flatten(as_stored(as_symbolic(v)))
+    values = list(map(test_value_of, tensors))
+    if any(value is None for value in values):
+        raise user_error(AttributeError, f"{label(tensors[0])} has no test value, or needs an input that has none")
+    return rebuild(values)
 
 
 def get_debug_values(*args: Any) -> list[Any]:

@@ -9,10 +9,11 @@ from symdl.graph import Variable
 from symdl.sparse.arithmetic import (
     add, cast, diag, dot, mul, on_entries, on_stored, row_scale, sampling_dot, sp_sum, structured_dot, sub, true_dot,
 )  # fmt: skip
+from symdl.sparse.stand_ins import packing as _packing, parts_of as _parts_of, widened_for as _widened_for
 from symdl.sparse.structure import (
     CSM, as_format, clean, csc_from_dense, csm_properties, csr_from_dense, dense_from_sparse, ensure_sorted_indices,
     get_item, hstack, remove0, sp_zeros_like, square_diagonal, transpose, vstack,
-    as_gradient as _as_gradient, as_stored as _as_stored, merged as _merged,
+    as_gradient as _as_gradient, as_stored as _as_stored,
 )  # fmt: skip
 from symdl.sparse.variables import (
     SparseSharedVariable, SparseType, SparseVariable, as_sparse_or_tensor_variable, as_sparse_variable, csc_matrix,

@@ -29,7 +29,13 @@ from symdl.sparse.variables import SparseVariable, as_sparse_or_tensor_variable,
 from symdl.tensor.constants import normalize_axis
 from symdl.tensor.conversion import common_dtype, is_float, total_dtype
 from symdl.tensor.layout import extent
-from symdl.tensor.scalar_op import as_factors
+from symdl.tensor.scalar_op import as_factors, checked
+
+_one_pattern = checked(
+    "sparse_one_pattern",
+    ValueError,
+    "this sum is of two matrices with one pattern; one cannot be replaced by another pattern",
+)
 
 
 def on_entries(function: Any) -> Callable[..., SparseVariable]:
@@ -67,8 +73,11 @@ def add(x: Any, y: Any) -> Any:
     x, y = _operands(x, y)
     if isinstance(x, Variable) or isinstance(y, Variable):
         return T.add(*(as_matrix(z) if isinstance(z, Variable) else dense_from_sparse(z) for z in (x, y)))
-    if x.parts[1:] == y.parts[1:] and x.format == y.format:  # as for a matrix and its gradient
-        return hiding_zeros_as(x.with_data(x.data + y.data), x, y)
+    if x.has_pattern_of(y):  # as for a matrix and its gradient
+        is_unchanged = T.all(T.eq(x.indices, y.indices)) & T.all(T.eq(x.indptr, y.indptr))
+        return hiding_zeros_as(
+            x.with_data(x.data + y.data[: _one_pattern(extent(y.data, 0), T.cast(is_unchanged, "int64"))]), x, y
+        )
     if x.is_full or y.is_full:
         return from_dense(dense_from_sparse(x) + dense_from_sparse(y), x.format)
     total = from_coordinates(x.format, T.concatenate([x.data, y.data]), _both_coordinates(x, y), x.extents)

@@ -195,8 +195,8 @@ def from_dense(x: Variable, format: str) -> SparseVariable:
 def transpose(x: Any) -> SparseVariable:
     """The same parts, read in the other format."""
     x = as_sparse_variable(x)
-    data = T.copy(x.data)  # so that its gradient is its own
-    return assembled("csc" if x.format == "csr" else "csr", data, x.indices, x.indptr, x.extents[::-1]).like(x)
+    data, indices, indptr = map(T.copy, (x.data, x.indices, x.indptr))  # to be differentiated or replaced alone
+    return assembled("csc" if x.format == "csr" else "csr", data, indices, indptr, x.extents[::-1]).like(x)
 
 
 def sp_zeros_like(x: Any) -> SparseVariable:

@@ -23,7 +23,9 @@ from symdl.graph.operators import Operators
 from symdl.graph.shared_variables import SharedVariable, read_together, write_together
 from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType, as_numbers, dtype_name
+from symdl.tensor.elementwise import identity
 from symdl.tensor.layout import extent, extents
+from symdl.tensor.scalar_op import is_map
 
 INDEX = "int32"
 
@@ -104,6 +106,12 @@ def owners(indptr: Variable, count: Variable) -> Variable:
     return T.cumsum(starts)[:-1]
 
 
+def _original(x: Variable) -> Variable:
+    while is_map(x, identity):
+        x = x.inputs[0]
+    return x
+
+
 def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
     """A function of the package, which is built on this module."""
 
@@ -149,27 +157,27 @@ class SparseVariable(Compound):
     @cached_property
     def coordinates(self) -> tuple[Variable, Variable]:
         """The row and the column of each entry."""
-        return lines_first(self.format, (owners(self.indptr, extent(self.data, 0)), self.indices))
+        return lines_first(self.format, (owners(self.indptr, extent(self.indices, 0)), self.indices))
 
     def with_parts(self, parts: Sequence[Variable]) -> SparseVariable:
-        return SparseVariable(self.type, parts, self.name)
+        return SparseVariable(SparseType(self.format, parts[0].dtype), parts, self.name).like(self)
 
     def with_data(self, data: Variable) -> SparseVariable:
-        made = SparseVariable(SparseType(self.format, data.dtype), [T.unbroadcast(data, 0), *self.parts[1:]])
-        made.coordinates = self.coordinates
-        return made.like(self)
+        """Other numbers in the same pattern. That is copied, so that to replace one matrix leaves the other alone."""
+        parts = [T.unbroadcast(data, 0), *map(T.copy, self.parts[1:])]
+        return SparseVariable(SparseType(self.format, data.dtype), parts).like(self)
+
+    def has_pattern_of(self, other: SparseVariable) -> bool:
+        pairs = zip(self.parts[1:], other.parts[1:])
+        return self.format == other.format and all(_original(a) is _original(b) for a, b in pairs)
 
     def like(self, source: SparseVariable) -> SparseVariable:
         """Notes that the entries of this new matrix are a rearrangement of those of `source`."""
         self.may_repeat, self.hides_zeros, self.is_full = source.may_repeat, source.hides_zeros, source.is_full
         return self
 
-    as_gradient, as_stored = _method("_as_gradient"), _method("_as_stored")
-
-    def parts_of(self, value: Any, role: str) -> Sequence[Variable]:
-        if not isinstance(value, SparseVariable) and not is_scipy_matrix(value):
-            raise user_error(TypeError, f"{self} is sparse, but its {role} is not")
-        return _method("as_format")(_method("_merged")(as_sparse_variable(value).as_stored()), self.format).parts
+    as_gradient, as_stored, parts_of = _method("_as_gradient"), _method("_as_stored"), _method("_parts_of")
+    widened_for, packing = _method("_widened_for"), _method("_packing")
 
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> Any:
         return Operators.eval(self, inputs_to_values)  # type: ignore[arg-type]

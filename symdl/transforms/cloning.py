@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symdl import tensor as T
-from symdl.analysis.stand_ins import as_pairs, as_replacement, as_type_of
+from symdl.analysis.stand_ins import as_replacement, as_symbolic, as_type_of, tensor_pairs
 from symdl.errors import built_at, filter_traceback, user_error
 from symdl.graph import Constant, Variable, depending_on, toposort
 from symdl.graph import primitives as P
 from symdl.graph import replace as swap
+from symdl.graph.compound import flatten
 from symdl.tensor.scalar_op import CAST
 
 
@@ -55,13 +56,15 @@ def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: b
     if not isinstance(replace, Mapping | list | tuple | None):
         raise user_error(ValueError, f"replace must be a dict or a list of pairs, not a {type(replace).__name__}")
     replacements = {}
-    for old, new in as_pairs(replace, "replace"):
+    for old, new in tensor_pairs(replace, "replace"):
         if not isinstance(old, Variable):
             raise user_error(TypeError, f"clone replaces symbolic variables, not {type(old).__name__}")
         keeps_type = not strict and isinstance(new, Variable)
         replacements[old] = new if keeps_type else as_replacement(old, new)
-    is_list = isinstance(output, list | tuple)
-    copies = _copied([T.as_tensor_variable(x) for x in (output if is_list else [output])], replacements)
+    roots, rebuild = flatten(
+        list(map(as_symbolic, output)) if isinstance(output, list | tuple) else as_symbolic(output)
+    )
+    copies = _copied(roots, replacements)
     if not share_inputs:
         copies = swap(copies, {x: x.clone() for x in toposort(copies) if not x.op and not isinstance(x, Constant)})
-    return copies if is_list else copies[0]
+    return rebuild(copies)

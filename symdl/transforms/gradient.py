@@ -13,7 +13,7 @@ from symdl.configuration import config
 from symdl.errors import DisconnectedInputError, NullTypeGradError, filter_traceback, user_error
 from symdl.garbage import without_collections
 from symdl.graph import Variable, mentioned, mentioning, replace, toposort
-from symdl.graph.compound import Compound
+from symdl.graph.compound import Compound, parts_in
 from symdl.graph.primitives import Iota
 from symdl.graph.types import NullType
 from symdl.rewrite import stabilize
@@ -56,14 +56,14 @@ def _gradient_dtype(x: Variable) -> str:
     return x.dtype if is_float(x) else config.floatX
 
 
-def _listed(given: Any) -> list[Any]:
+def _one_or_many(given: Any) -> list[Any]:
     is_one = isinstance(given, Variable | Compound) or not isinstance(given, Iterable)
     return [] if given is None else [given] if is_one else list(given)
 
 
 def _variables(given: Any, what: str) -> list[Variable]:
     """A compound value, such as a sparse matrix, is differentiated in its numbers."""
-    items = [x.parts[0] if isinstance(x, Compound) else x for x in _listed(given)]
+    items = [parts_in(x)[0] for x in _one_or_many(given)]
     for item in items:
         if not isinstance(item, Variable):
             raise user_error(TypeError, f"{what} must be symbolic variables, not {type(item).__name__}")
@@ -81,10 +81,10 @@ def _seeds(cost: Variable | None, known_grads: Mapping[Variable, Any]) -> list[t
     seeds: list[tuple[Variable, Variable]] = []
     if cost is not None and cost not in known_grads:
         seeds.append((cost, T.constant(1, dtype=_gradient_dtype(cost))))
-    for x in _variables(list(known_grads), "the keys of known_grads"):
-        if isinstance(known_grads[x], DisconnectedType):
+    for x, known in zip(_variables(list(known_grads), "the keys of known_grads"), known_grads.values()):
+        if isinstance(known, DisconnectedType):
             continue
-        g = T.as_tensor_variable(known_grads[x])
+        g = T.as_tensor_variable(known)
         if g.ndim != x.ndim:
             raise user_error(TypeError, f"the known gradient of {label(x)} must have {x.ndim} axes, not {g.ndim}")
         seeds.append((x, T.fill(x, like_gradient_of(g, x))))  # which checks its shape
@@ -116,7 +116,7 @@ def grad(
     for name, (value, choices) in options.items():
         if value not in choices:
             raise user_error(ValueError, f"{name} must be one of {', '.join(choices)}, not {value!r}")
-    targets = _listed(wrt)
+    targets = _one_or_many(wrt)
     wanted, fixed = _variables(targets, "wrt"), _variables(consider_constant, "consider_constant")
     seeds = _seeds(cost, known_grads or {})
 
@@ -258,4 +258,5 @@ def subgraph_grad(
     of_start = None if start is None else grad(None, wanted, end, "ignore", known_grads=start)
     of_cost = None if cost is None else grad(cost, wanted, end, "ignore")
     totals = [T.add(*parts) for parts in zip(*filter(None, [of_start, of_cost]))]
-    return (totals[: len(wrt)], totals[len(wrt) :], of_start, of_cost)[: 4 if details else 2]
+    gradients = totals[: len(wrt)], totals[len(wrt) :]
+    return (*gradients, of_start, of_cost) if details else gradients

@@ -257,7 +257,7 @@ def test_a_loop_can_read_a_sparse_matrix():
         (lambda x: S.as_sparse_variable(np.eye(2)), TypeError, "SciPy"),
         (lambda x: T.exp(x), TypeError, "dense_from_sparse"),
         (lambda x: S.dot(T.matrix(), T.matrix()), TypeError, "neither"),
-        (lambda x: symdl.function([x, S.csr_matrix("y")], x.shape), symdl.UnusedInputError, "input 1, y"),
+        (lambda x: symdl.function([x, S.csr_matrix("y")], x.shape), symdl.UnusedInputError, "input 1, 'y'"),
         (lambda x: symdl.function([], x.toarray()), symdl.MissingInputError, "'x'"),
         (lambda x: x.eval({x: sample((2, 2))}), TypeError, "precision"),
         (lambda x: x.eval({x: np.ones(2, "float32")}), TypeError, "2 axes"),
