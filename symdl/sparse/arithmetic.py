@@ -74,10 +74,9 @@ def add(x: Any, y: Any) -> Any:
     if isinstance(x, Variable) or isinstance(y, Variable):
         return T.add(*(as_matrix(z) if isinstance(z, Variable) else dense_from_sparse(z) for z in (x, y)))
     if x.has_pattern_of(y):  # as for a matrix and its gradient
-        is_unchanged = T.all(T.eq(x.indices, y.indices)) & T.all(T.eq(x.indptr, y.indptr))
-        return hiding_zeros_as(
-            x.with_data(x.data + y.data[: _one_pattern(extent(y.data, 0), T.cast(is_unchanged, "int64"))]), x, y
-        )
+        differs = T.any(x.indices - y.indices) | T.any(x.indptr - y.indptr)  # which cancels, unless one is replaced
+        count = _one_pattern(extent(y.data, 0), T.cast(~differs, "int64"))
+        return hiding_zeros_as(x.with_data(x.data + y.data[:count]), x, y)
     if x.is_full or y.is_full:
         return from_dense(dense_from_sparse(x) + dense_from_sparse(y), x.format)
     total = from_coordinates(x.format, T.concatenate([x.data, y.data]), _both_coordinates(x, y), x.extents)
