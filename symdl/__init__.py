@@ -21,7 +21,6 @@ from symdl.transforms.gradient import Lop, Rop, grad, subgraph_grad
 from symdl.transforms.user_ops import Op, OpFromGraph, as_op
 
 if TYPE_CHECKING:
-    from symdl import analysis as analysis
     from symdl import distributed as distributed
     from symdl import nn as nn
     from symdl import sparse as sparse

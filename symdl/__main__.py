@@ -24,7 +24,8 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
 def _doctor() -> None:
     has_fault = False
     for title, finding in findings(__version__):
-        lines = f"{'PROBLEM: ' * finding.is_fault}{finding.text}\n{finding.advice}".rstrip()
+        text = f"PROBLEM: {finding.text}" if finding.is_fault else finding.text
+        lines = f"{text}\n{finding.advice}".rstrip()
         print(f"{title:10}{textwrap.indent(lines, ' ' * 10).lstrip()}", flush=True)
         has_fault |= finding.is_fault
     sys.exit(int(has_fault))
@@ -35,7 +36,9 @@ def _cache(action: str) -> None:
         sys.exit(f"{finding.text}\n{finding.advice}")
     if action == "clear":
         configured_cache().clear()
-    print(f"{'Cleared ' * (action == 'clear')}{finding.text}")
+        print(f"Cleared {finding.text}")
+    else:
+        print(finding.text)
 
 
 def main() -> None:

@@ -63,6 +63,7 @@ class Origin(NamedTuple):
 
 
 _inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
+_is_in_pass = ContextVar("is_in_pass", default=False)
 
 
 def user_line() -> Origin:
@@ -77,17 +78,28 @@ def user_line() -> Origin:
 
 def is_in_pass() -> bool:
     """Whether the nodes that are being made are derived from others, rather than written by the user."""
-    return _inherited.get() is not None
+    return _is_in_pass.get()
 
 
 @contextmanager
-def built_at(origin: Origin) -> Iterator[None]:
-    """Attributes the nodes that are made inside to `origin`."""
+def attributed_to(origin: Origin) -> Iterator[None]:
+    """The nodes and errors that are made inside point to `origin`."""
     token = _inherited.set(origin)
     try:
         yield
     finally:
         _inherited.reset(token)
+
+
+@contextmanager
+def in_pass(origin: Origin) -> Iterator[None]:
+    """The nodes that are made inside derive from one at `origin`. They keep their dtypes, and need no test values."""
+    place, flag = _inherited.set(origin), _is_in_pass.set(True)
+    try:
+        yield
+    finally:
+        _inherited.reset(place)
+        _is_in_pass.reset(flag)
 
 
 def user_error(kind: type[Error], message: str, built: Origin | None = None) -> Error:
@@ -113,7 +125,7 @@ def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None
 
 
 def filter_traceback(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Keeps symdl's own frames out of the traceback of a refusal."""
+    """Keeps symdl's own frames out of the traceback of a `user_error`."""
 
     @functools.wraps(function)
     def checked(*args: Parameters.args, **keywords: Parameters.kwargs) -> Result:

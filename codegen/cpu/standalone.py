@@ -86,7 +86,7 @@ def c_string(text: str) -> str:
     return f'"{"".join(safe)}"'
 
 
-def _listed(items: Iterable[object]) -> str:
+def _commas(items: Iterable[object]) -> str:
     """C has no empty arrays."""
     return "{" + (", ".join(map(str, items)) or "0") + "}"
 
@@ -185,31 +185,31 @@ const char *{name}_error(int status);
             "CHECKS": len(self.checks),
             "LOWEST_STATUS": lowest,
         } | {name: status for name, (status, _) in _PROBLEMS.items()}
-        yield f"enum {_listed(f'{name} = {n}' for name, n in numbers.items())};"
+        yield f"enum {_commas(f'{name} = {n}' for name, n in numbers.items())};"
         yield "typedef struct { int itemsize, ndim; } Kind;"
         yield "typedef struct { Routine *run; int operands, results;"
         yield "  const i64 *guard; const int *places, *homes; } Variant;"
         for name, own in (("array", arrays), ("output", self.outputs)):
-            kinds = [_listed([DTYPES[x.dtype].itemsize, x.ndim]) for x in own] or ["{0, 0}"]
-            yield f"static const Kind {name}_kinds[] = {_listed(kinds)};"
+            kinds = [_commas([DTYPES[x.dtype].itemsize, x.ndim]) for x in own] or ["{0, 0}"]
+            yield f"static const Kind {name}_kinds[] = {_commas(kinds)};"
         sizes = (np.asarray(x.value).nbytes if x.is_fixed else -1 for x in arrays)
-        yield f"static const i64 fixed_bytes[] = {_listed(sizes)}, signature = {self._signature}LL;"
+        yield f"static const i64 fixed_bytes[] = {_commas(sizes)}, signature = {self._signature}LL;"
         for n, way in enumerate(ways):
-            yield f"static const i64 guard{n}[] = {_listed(way.guard)};"
-            yield f"static const int places{n}[] = {_listed(way.places)}, homes{n}[] = {_listed(way.homes)};"
+            yield f"static const i64 guard{n}[] = {_commas(way.guard)};"
+            yield f"static const int places{n}[] = {_commas(way.places)}, homes{n}[] = {_commas(way.homes)};"
         rows = (
             f"{{run{n}, {len(w.places)}, {len(w.homes)}, guard{n}, places{n}, homes{n}}}" for n, w in enumerate(ways)
         )
-        yield f"static const Variant variants[] = {_listed(rows)};"
+        yield f"static const Variant variants[] = {_commas(rows)};"
         texts = {0: "no error"} | dict(_PROBLEMS.values()) | dict(enumerate(self.checks, 1))
         messages = (f"\n  {c_string(texts.get(status, ''))}" for status in range(lowest, len(self.checks) + 1))
-        yield f"static const char *const messages[] = {_listed(messages)};"
+        yield f"static const char *const messages[] = {_commas(messages)};"
 
     def _entry(self) -> Iterable[str]:
         numbered = list(enumerate(self.arguments))
         yield self._prototype(is_described=False) + " {"
-        yield f"  const void *data[] = {_listed(f'input{n}' if x.ndim else f'&input{n}' for n, x in numbered)};"
-        yield f"  const int64_t *shapes[] = {_listed(f'shape{n}' if x.ndim else 0 for n, x in numbered)};"
+        yield f"  const void *data[] = {_commas(f'input{n}' if x.ndim else f'&input{n}' for n, x in numbered)};"
+        yield f"  const int64_t *shapes[] = {_commas(f'shape{n}' if x.ndim else 0 for n, x in numbered)};"
         yield "  int status = call(state, data, shapes);\n  if (status || !results) return status;"
         for n, x in enumerate(self.outputs):
             block = f"state->results[state->turn][{n}]"

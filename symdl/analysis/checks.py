@@ -16,7 +16,7 @@ from symdl import tensor as T
 from symdl.analysis.extents import Extents
 from symdl.analysis.shapes import Shapes, declared_shapes
 from symdl.codegen.ir.stages import MOST_ELEMENTS
-from symdl.errors import built_at, user_error
+from symdl.errors import in_pass, user_error
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.tensor.constants import constant_value
@@ -247,7 +247,7 @@ def same_shape(x: Variable, wanted: Sequence[Variable], problem: str) -> Iterato
 def keeps_static_extents(x: Variable, update: Variable) -> list[Check]:
     wanted = filled_in(x.type.shape, update)
     problem = f"{label(x)} is {x.type}, but its update has another shape"
-    with built_at(update.origin):
+    with in_pass(update.origin):
         return list(same_shape(update, wanted, problem.replace("{", "{{").replace("}", "}}")))
 
 
@@ -276,6 +276,6 @@ def collect_checks(roots: Sequence[Variable], given: Container[Variable] = ()) -
     collector, checks = _Collector(given), []
     for node in order:
         if node.op is not None:
-            with built_at(node.origin):
+            with in_pass(node.origin):
                 checks += [check for check in collector.of(node) if node in computed or not check.on_data]
     return checks

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Container, Sequence
 
-from symdl.errors import built_at
+from symdl.errors import in_pass
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.tensor import add, switch
@@ -22,7 +22,7 @@ def declared_shapes(call: Variable) -> Sequence[Shape | None]:
     assert isinstance(op, P.PythonCall)
     if isinstance(op, P.Callback):
         return [None] * len(op.gives)
-    with built_at(call.origin):
+    with in_pass(call.origin):
         return op.routine.extents(*call.inputs, **op.keywords)
 
 
@@ -68,7 +68,7 @@ class Shapes:
     def __getitem__(self, x: Variable) -> Shape:
         if x not in self._known:
             for node in toposort([x], self._known, lambda y: () if y in self._given else y.inputs):
-                with built_at(node.origin):
+                with in_pass(node.origin):
                     shape = self._infer(node) if node.ndim else ()
                 self._known[node] = [self.one if flag else n for flag, n in zip(node.broadcastable, shape, strict=True)]
         return self._known[x]

@@ -158,7 +158,7 @@ class Function:
             ],
             "outputs": self._in_form(outputs),
             "updates": dict(computation.updates) if keeps_updates else {},
-            "mode": computation.mode.settled_on(computation.optimizer),
+            "mode": computation.mode.pinned_to(computation.optimizer),
             "device": self._target.device,
             "name": self.name,
         }

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from symdl.control.conditions import Branches, any_of, common_prefix, within
 from symdl.control.needs import Needs, is_costly, surely_needed
-from symdl.errors import built_at
+from symdl.errors import in_pass
 from symdl.graph import Variable, toposort
 from symdl.graph import primitives as P
 
@@ -56,7 +56,7 @@ class _CommonWork(Needs):
         if (key := frozenset(ways)) not in self._unions:
             tests = list(map(set, ways))
             widest = [way for way, own in zip(ways, tests) if not any(own > other for other in tests)]
-            with built_at(x.origin):
+            with in_pass(x.origin):
                 self._unions[key] = any_of(widest)
             self._ranks.setdefault(self._unions[key][-1][0], rank)
         around, way = common_prefix(ways), self._unions[key]
@@ -89,7 +89,7 @@ def with_common_work(roots: Sequence[Variable]) -> tuple[list[Variable], Needs]:
         done[x] = done[work.settled[x]] if x in work.settled else x.with_inputs([done[y] for y in x.inputs])
         around, inside = (tuple((done[test], is_true) for test, is_true in way) for way in work.guard(x))
         if inside:
-            with built_at(x.origin):
+            with in_pass(x.origin):
                 done[x] = within(inside, done[x], Undefined(x.type))
             kept[done[x]] = around
     roots = [done[root] for root in roots]

@@ -18,7 +18,7 @@ from symdl.control.common_work import Undefined, with_common_work
 from symdl.control.conditions import Branches
 from symdl.control.needs import is_costly
 from symdl.control.nesting import check_levels
-from symdl.errors import built_at
+from symdl.errors import in_pass
 from symdl.graph import Variable, depending_on, reachable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.walks import forgetting
@@ -97,7 +97,7 @@ class _Builder:
         self._find_exports([side for pair in sides.values() for side in pair], roots, eager)
         for level in sorted({*plain, *groups}):
             for group in groups[level].values():
-                with built_at(group[0].origin):
+                with in_pass(group[0].origin):
                     self._cond(group, sides[group[0]], path)
             for x in plain[level]:
                 self.copy(x, path)

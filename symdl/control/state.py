@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeGuard
 from symdl import tensor as T
 from symdl.analysis.shapes import Shapes, is_opaque
 from symdl.control.conditions import Branches, any_of, within
-from symdl.errors import built_at
+from symdl.errors import in_pass
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph.primitives import After, IfElse, Size, WriteState
 from symdl.graph.shared_variables import SharedVariable
@@ -77,7 +77,7 @@ def _when_computed(roots: Sequence[Variable], outside: Container[Variable]) -> d
     ways: dict[Variable, list[Branches]] = defaultdict(list, {root: [()] for root in roots})
     found = {}
     for x in reversed(toposort(roots, outside, needed_by)):
-        with built_at(x.origin):
+        with in_pass(x.origin):
             branches = any_of(ways.pop(x)) if x.op else ()
         if isinstance(x.op, WriteState):
             found[x] = branches
@@ -132,7 +132,7 @@ def _in_turn(steps: Sequence[tuple[SharedVariable, Variable, Variable, Branches]
             for x in order[place[old] + 1 : place[new] + 1]:
                 redone[x] = x.with_inputs([redone.get(source, source) for source in x.inputs])
             new = redone.get(new, new)
-        with built_at(new.origin):
+        with in_pass(new.origin):
             latest[state] = within(branches, new, latest.get(state, old))
     return latest
 

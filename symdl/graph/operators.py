@@ -160,7 +160,7 @@ class Operators:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if ufunc in (np.equal, np.not_equal) and method == "__call__":
-            return symdl.graph.Equality(self, inputs[inputs[0] is self], ufunc is np.equal)
+            return symdl.graph.Equality(self, inputs[1] if inputs[0] is self else inputs[0], ufunc is np.equal)
         function = symdl.tensor.matmul if ufunc is np.matmul else symdl.tensor.scalar_op.BY_UFUNC.get(ufunc)
         return function(*inputs) if function and method == "__call__" and not keywords else NotImplemented
 

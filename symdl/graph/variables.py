@@ -14,7 +14,7 @@ import numpy as np
 
 from symdl import hooks
 from symdl.configuration import config
-from symdl.errors import built_at, is_in_pass, user_error, user_line
+from symdl.errors import attributed_to, is_in_pass, user_error, user_line
 from symdl.graph.operators import Operators, equal, python_value, unequal
 from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType, TupleType
@@ -221,7 +221,7 @@ class Equality(Variable):
 
     def _become_mask(self) -> None:
         comparison, left, right = self._comparison
-        with built_at(self.origin):
+        with attributed_to(self.origin):
             mask = comparison(left, right)
         self.type, self.op, self.inputs, self.__class__ = mask.type, mask.op, mask.inputs, Variable  # type: ignore[assignment]
         del self._comparison

@@ -11,7 +11,7 @@ from symdl.analysis.checks import collect_checks, label
 from symdl.analysis.stand_ins import as_symbolic
 from symdl.configuration import config
 from symdl.control.runnable import runnable
-from symdl.errors import built_at, filter_traceback, user_error
+from symdl.errors import filter_traceback, in_pass, user_error
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph.compound import as_stored, flatten
 from symdl.graph.primitives import Item, Size, items
@@ -25,7 +25,9 @@ def _stored(x: Variable) -> Any:
     return vars(x.tag).get("test_value") if "tag" in vars(x) else None
 
 
-class _Settled:
+class _NotToCompute:
+    """Inputs, variables that have a test value and, but for a retry, those that are known to lack one."""
+
     def __init__(self, retries: bool) -> None:
         self.retries = retries
 
@@ -60,12 +62,12 @@ def _computed(node: Variable, values: list[Any]) -> Any:
 
 def test_value_of(root: Variable, retries: bool = True) -> Any:
     """None if an input that it needs has none."""
-    for node in toposort([root], _Settled(retries)):
+    for node in toposort([root], _NotToCompute(retries)):
         values = list(map(_known, node.inputs))
         if any(value is None for value in values):
             vars(node)[_UNTESTED] = True
         else:
-            with built_at(node.origin):
+            with in_pass(node.origin):
                 node.tag.test_value = _computed(node, values)
     return _known(root)
 

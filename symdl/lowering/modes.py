@@ -28,7 +28,7 @@ _OPTIMIZERS = (
 class Mode(Storable):
     """Theano's Python linkers interpret, and its others compile. The optimizers None and 'merge' apply no rule."""
 
-    _settled: Optimizer | None = None
+    _pinned: Optimizer | None = None
 
     @filter_traceback
     def __init__(self, linker: str | None = None, optimizer: str | None = "default") -> None:
@@ -41,23 +41,24 @@ class Mode(Storable):
         self.choices: tuple[Choice, ...] = tuple(choices_of(optimizer))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_settled"}
+        return {key: value for key, value in vars(self).items() if key != "_pinned"}
 
-    def settled_on(self, optimizer: Optimizer) -> Self:
+    def pinned_to(self, optimizer: Optimizer) -> Self:
         """The same, whatever the flags and the users' rules become. A pickle of it keeps only symdl's own rules."""
         twin = copy.copy(self)
-        twin.choices, twin._settled = tuple((name, False) for name in optimizer.left_out), optimizer
+        twin.choices, twin._pinned = tuple((name, False) for name in optimizer.left_out), optimizer
         return twin
 
     def chosen_optimizer(self) -> Optimizer:
-        return self._settled or Optimizer.chosen(self.choices)
+        return self._pinned or Optimizer.chosen(self.choices)
 
     def engine(self, usual: Callable[[], Engine]) -> Engine:
         """What makes its functions. Asking for the `usual` one may start the C compiler."""
         return usual()
 
     def __repr__(self) -> str:
-        return self.name + "".join(f".{'in' if wanted else 'ex'}cluding({name!r})" for name, wanted in self.choices)
+        calls = (f".including({name!r})" if wanted else f".excluding({name!r})" for name, wanted in self.choices)
+        return self.name + "".join(calls)
 
     def __str__(self) -> str:
         return self.name

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symdl.errors import built_at
+from symdl.errors import in_pass
 from symdl.graph import Variable
 from symdl.graph.primitives import External
 from symdl.graph.types import TensorType
@@ -35,7 +35,7 @@ class StoredCall(NamedTuple):
         if self.external:
             name, options = self.external
             op = ROUTINES[name].with_options(**options)
-        with built_at(source.origin):
+        with in_pass(source.origin):
             return op(*(TensorType(*kind).placeholder() for kind in self.operands))
 
 

@@ -54,7 +54,7 @@ def _row(buffer: Buffer, number: Expr) -> Tensor:
     return Tensor(buffer.shape[1:], buffer[(number, *axes(buffer.shape[1:]))])
 
 
-class Scope(Lowering):
+class BodyScope(Lowering):
     function: FunctionScope
 
     def __init__(self, builder: Builder, guesses: bool, loops: dict[Variable, Expr]) -> None:
@@ -127,8 +127,8 @@ class Scope(Lowering):
             return self._cond(node, node.op)
         return self._python_call(node)
 
-    def _inside(self, builder: Builder, given: dict[Variable, Tensor], loops: dict[Variable, Expr]) -> Scope:
-        inner = Scope(builder, guesses=False, loops=loops)
+    def _inside(self, builder: Builder, given: dict[Variable, Tensor], loops: dict[Variable, Expr]) -> BodyScope:
+        inner = BodyScope(builder, guesses=False, loops=loops)
         inner.function, inner.tensors = self.function, given
         return inner
 
@@ -267,7 +267,7 @@ class Scope(Lowering):
         return found
 
 
-class FunctionScope(Scope):
+class FunctionScope(BodyScope):
     def __init__(self, computation: Computation, variant: Variant, lanes: int, tracks_places: bool) -> None:
         builder = Builder(lanes=lanes, may_fuse="fusion" in computation.optimizer.passes)
         super().__init__(builder, variant.guesses, loops={})

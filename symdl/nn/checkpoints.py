@@ -180,7 +180,7 @@ def restore(file: File, contents: Contents) -> None:
     wanted = contents.numbered | ({} if lacks_collected else contents.collected)
     wanted |= {key: x for key, x in contents.loose.items() if key in arrays}
     if problems := _differences(file, wanted, contents):
-        more = f", among {len(problems)} differences" * (len(problems) > 1)
+        more = f", among {len(problems)} differences" if len(problems) > 1 else ""
         raise user_error(ValueError, f"{file.name!r} does not fit: {problems[0]}{more}")
     if lacks_collected:
         kept = f"such as {next(iter(contents.collected))!r}, which keep their values"

@@ -71,8 +71,12 @@ class BatchNormalization(_Normalization):
                 terms = T.switch(T.shape_padright(context.mask, x.ndim - context.mask.ndim), terms, 0)
             return distributed.all_reduce(terms.sum(others)) if context.share else terms.sum(others)
 
-        is_plain = not has_padding and not context.share
-        count = T.cast(T.prod([x.shape[axis] for axis in others]), x.dtype) if is_plain else total(T.ones_like(x))
+        counts_every_element = not has_padding and not context.share
+        count = (
+            T.cast(T.prod([x.shape[axis] for axis in others]), x.dtype)
+            if counts_every_element
+            else total(T.ones_like(x))
+        )
         mean = total(x) / T.maximum(count, 1)
         centred = x - self.along(mean, x)
         squares = total(T.sqr(centred))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from symdl.analysis.checks import Check, collect_checks, same_shape
 from symdl.analysis.shapes import Shapes
-from symdl.errors import built_at, user_error
+from symdl.errors import in_pass, user_error
 from symdl.graph import Constant, Variable, replace
 from symdl.graph import primitives as P
 from symdl.graph.walks import forgetting
@@ -109,14 +109,14 @@ class Rewriter:
             return node
         if isinstance(node.op, P.Cond):
             sides = [self._rewritten_side(body, node.inputs[1:]) for body in node.op.bodies]
-            with built_at(node.origin):
+            with in_pass(node.origin):
                 return P.cond(node.inputs[0], sides, node.op.slots, self.done)
         if (body := node.op.body) not in self._bodies:
             self._bodies[body] = new = self._rewritten(body)
             self._bodies[new] = new
         if self._bodies[body] is body:
             return node
-        with built_at(node.origin):
+        with in_pass(node.origin):
             return dataclasses.replace(node.op, body=self._bodies[body])(*node.inputs)
 
     def _conformed(self, new: Variable, old: Variable) -> Variable:
@@ -129,11 +129,12 @@ class Rewriter:
         if node.op is None:
             return None
         kind = kind_of(node)
-        with built_at(node.origin):
+        with in_pass(node.origin):
             for rule in (*self.custom[None], *self.custom[kind], *self.rules[None], *self.rules[kind]):
                 if (new := rule.change(node, self.shapes)) is not None:
                     self.log.append(Firing(rule, node, new, self._conformed(new, node), self._scope))
-                    self._unchecked += self.log[-1:] * (not rule.is_builtin)
+                    if not rule.is_builtin:
+                        self._unchecked += self.log[-1:]
                     return self.log[-1].conformed
         return None
 
@@ -152,7 +153,7 @@ class Rewriter:
         more = collect_checks([firing.conformed for firing in self._unchecked])
         for firing in self._unchecked:
             problem = f"the rule {firing.rule.name!r} has changed a shape, which was {{}}"
-            with built_at(firing.before.origin):
+            with in_pass(firing.before.origin):
                 more += same_shape(firing.conformed, self.shapes[firing.before], problem)
         added, self._unchecked = self([check.condition for check in more]), outer
         return (*checks, *more), (*done[: len(conditions)], *added), tuple(done[len(conditions) :])

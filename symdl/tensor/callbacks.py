@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symdl.errors import built_at, user_error
+from symdl.errors import attributed_to, user_error
 from symdl.graph import Variable
 from symdl.graph.primitives import Callback, External, items
 from symdl.graph.types import TensorType, TupleType
@@ -67,7 +67,7 @@ def call_python(node: Variable, arrays: Sequence[np.ndarray]) -> Sequence[np.nda
         raise
     if len(results) == len(types) and all(map(_is_ready, results, types)):
         return results
-    with built_at(node.origin):
+    with attributed_to(node.origin):
         if len(results) != len(types):
             raise user_error(TypeError, f"{op.name} returned {len(results)} values instead of {len(types)}")
         subject = f"a result of {op.name}"

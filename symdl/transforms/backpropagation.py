@@ -10,7 +10,7 @@ from typing import NamedTuple
 from symdl import tensor as T
 from symdl.configuration import config
 from symdl.control.conditions import Branches, any_of, common_prefix
-from symdl.errors import NullTypeGradError, Origin, built_at, user_error
+from symdl.errors import NullTypeGradError, Origin, in_pass, user_error
 from symdl.graph import Variable, toposort
 from symdl.graph import primitives as P
 from symdl.tensor.conversion import common_dtype, is_float
@@ -223,6 +223,6 @@ def backpropagate(
         state.arriving[x].append(_Cotangent(seed))
     for node in reversed(order):
         if node in state.arriving and node in state.useful:
-            with built_at(_of_gradient(node)):
+            with in_pass(_of_gradient(node)):
                 state.visit(node)
     return state.found

@@ -11,7 +11,7 @@ from symdl.analysis.stand_ins import as_pairs, as_replacement
 from symdl.control.loops import Carry, constants_in, loop, row_of
 from symdl.control.state import after
 from symdl.control.steps import Step
-from symdl.errors import built_at, filter_traceback, user_error
+from symdl.errors import filter_traceback, in_pass, user_error
 from symdl.graph import Variable, depending_on, mentioning, replace, scope, toposort
 from symdl.graph import primitives as P
 from symdl.tensor.conversion import is_float
@@ -69,7 +69,7 @@ class _Batch:
                 done[node] = several[node.inputs[0]][node.op.index]
                 continue
             inputs = [done[x] for x in node.inputs]
-            with built_at(node.origin):
+            with in_pass(node.origin):
                 if not any(value.varies for value in inputs):
                     done[node] = _Value(node.with_inputs(_uniform(inputs)), False)
                 elif isinstance(node.op, P.Size):

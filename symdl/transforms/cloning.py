@@ -7,7 +7,7 @@ from typing import Any
 
 from symdl import tensor as T
 from symdl.analysis.stand_ins import as_replacement, as_symbolic, as_type_of, tensor_pairs
-from symdl.errors import built_at, filter_traceback, user_error
+from symdl.errors import filter_traceback, in_pass, user_error
 from symdl.graph import Constant, Variable, depending_on, toposort
 from symdl.graph import primitives as P
 from symdl.graph import replace as swap
@@ -38,7 +38,7 @@ def _copied(roots: Sequence[Variable], replacements: Mapping[Variable, Variable]
         if all(new.type == old.type for new, old in zip(inputs, node.inputs)):
             done[node] = node.recomputed(inputs) if node.op else node
         else:
-            with built_at(node.origin):
+            with in_pass(node.origin):
                 done[node] = _retyped(node, inputs)
         if "tag" in vars(node) and done[node] not in (node, *inputs):
             stale = ("test_value",) if node in changed else ()

@@ -138,7 +138,7 @@ class _KernelChecker(Replay):
         suspects = [probes.reports[unit] for unit in dict.fromkeys(units) if unit]
         first, *others = [f"{report.name} ({report.summary[:60]})" for report in suspects] or ["the routine"]
         message = f"{first} is wrong about {label(node)}\n  it gives {problem}"
-        doubt = f"\n  unless the fault is in {' or '.join(others[:3])}, which cannot be checked alone" * bool(others)
+        doubt = f"\n  unless the fault is in {' or '.join(others[:3])}, which cannot be checked alone" if others else ""
         return user_error(BadThunkOutput, message + doubt, node.origin)
 
 

@@ -70,7 +70,7 @@ def _fitted(text: str, width: int) -> str:
 def _places(lines: Iterable[Origin]) -> str:
     by_file: dict[str, dict[str, None]] = defaultdict(dict)
     for origin in lines:
-        by_file[os.path.basename(origin.file)][str(origin.line) + "'" * bool(origin.gradient_of)] = None
+        by_file[os.path.basename(origin.file)][f"{origin.line}'" if origin.gradient_of else str(origin.line)] = None
     return " ".join(f"{file}:{','.join(numbers)}" for file, numbers in by_file.items())
 
 

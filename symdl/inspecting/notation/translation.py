@@ -25,10 +25,10 @@ def _squeezing(axes: Sequence[int], ndim: int) -> P.DimShuffle:
     return P.DimShuffle(tuple(axis for axis in range(ndim) if axis not in axes))
 
 
-class Scope(Forms):
+class Translation(Forms):
     """The terms of one graph or loop body. `scope[x]` is that of a variable."""
 
-    def __init__(self, body: P.Body, outer: Scope | None = None, header: Term | None = None) -> None:
+    def __init__(self, body: P.Body, outer: Translation | None = None, header: Term | None = None) -> None:
         extents = Extents(outer.extents if outer else None)
         super().__init__(outer.made if outer else [], header, extents, outer.models if outer else {})
         self.terms: dict[Variable, Term] = {}
@@ -126,9 +126,9 @@ class Scope(Forms):
         near = [*operands, *(y for term in operands for y in term.meant.operands)]
         return next((self.same(term) for term in near if term.value is value), None)
 
-    def _inside(self, body: P.Body, header: Term, given: Iterable[tuple[Variable, Variable]]) -> Scope:
+    def _inside(self, body: P.Body, header: Term, given: Iterable[tuple[Variable, Variable]]) -> Translation:
         """The scope of a body, in which some parameters are `given` what they are outside."""
-        inner = Scope(body, self, header)
+        inner = Translation(body, self, header)
         for parameter, x in given:
             inner.extents.given[parameter] = self.extents.shape(x)
             if not x.ndim:
@@ -200,7 +200,7 @@ def translated(
     inputs: Sequence[Variable], outputs: Sequence[Variable], updates: Mapping[Any, Variable], shapes: KnownShapes
 ) -> tuple[list[Term], list[Term]]:
     """All the terms, each after its operands, and those among them that have to be shown."""
-    scope = Scope(P.Body((), (*outputs, *updates.values(), *updates)))
+    scope = Translation(P.Body((), (*outputs, *updates.values(), *updates)))
     leaves = [x for x in dict.fromkeys([*inputs, *scope.order]) if x.op is None and not isinstance(x, Constant)]
     for x in leaves:
         scope.declare(x, shapes.get(x))

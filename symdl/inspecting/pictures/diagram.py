@@ -130,7 +130,7 @@ class Diagram:
         self.groups = groups
         loops: dict[Statement | None, tuple[Statement, ...]] = {None: ()}
         for x, scope in self.scopes.items():
-            loops[x] = loops[scope] + (x,) * bool(x.body)
+            loops[x] = (*loops[scope], x) if x.body else loops[scope]
         frames = {x: (*loops[x], (self.scopes[x], groups[x])) if x in groups else loops[x] for x in self.boxes}
         widths = {x: max(min(len(heading(x)), _COLUMNS), len(x.type) * 4 // 5) + 4 for x in self.boxes}
         self.rows = narrow_rows(frames, widths, _COLUMNS_OF_A_ROW)
@@ -149,7 +149,7 @@ class Diagram:
     def _box(self, statement: Statement, number: int, style: Style) -> dict[str, str]:
         text = heading(statement)
         text = text if len(text) <= style.longest else text[: max(style.longest - 3, 0)] + "..."
-        rows = _rows(f"#{number} " * style.is_numbered + text, _COLUMNS)
+        rows = _rows(f"#{number} {text}" if style.is_numbered else text, _COLUMNS)
         if statement.type and (style.types_the_named or not statement.is_named):
             rows += [
                 f'<font point-size="10" color="#5b677c">{row}</font>' for row in _rows(statement.type, 2 * _COLUMNS)
@@ -193,7 +193,9 @@ class Diagram:
             identity, frame = self.ids[statement], frames[scope]
             if statement.body:
                 label = "" if statement in boxes else heading(statement)
-                frame = frames[statement] = self._frame(frame, statement, identity + "f" * (statement in boxes), label)
+                frame = frames[statement] = self._frame(
+                    frame, statement, f"{identity}f" if statement in boxes else identity, label
+                )
             elif group := self.groups.get(statement):
                 if (scope, group) not in frames:
                     frames[scope, group] = self._frame(frame, group, f"{identity}k", group.label)

@@ -71,7 +71,7 @@ def pydotprint(
         image = rendered(graph, format)
     if return_image:
         return image
-    path = os.fspath(outfile) + f".{format}" * (suffix != format)
+    path = os.fspath(outfile) if suffix == format else f"{os.fspath(outfile)}.{format}"
     write(path, image)
     if print_output_file:
         print("The output file is available at", path)
