@@ -50,7 +50,10 @@ def are_harmless(lengths: Sequence[Variable], known: Container[Variable] = ()) -
 
 def _agreed(lengths: Sequence[Variable]) -> Variable:
     """The most telling of some extents that are checked to be equal."""
-    return next((n for n in lengths if isinstance(n, Constant)), lengths[0])
+    for n in lengths:
+        if isinstance(n, Constant):
+            return n
+    return lengths[0]
 
 
 class Shapes:
@@ -86,11 +89,13 @@ class Shapes:
         return [_agreed([n for n, flag in axis if not flag] or [self.one]) for axis in axes]
 
     def _of_loop(self, loop: Variable, op: P.Loop, index: int) -> Shape:
-        carried = [self[x] for x in op.split(loop.inputs[1:])[1]]
-        rows = [*carried, *([self.resolve(loop.inputs[n]) for n in own] for own in op.row_extents)]
-        if index <= op.carries:
-            return carried[index - 1]
-        return [P.Item(0)(loop) if op.stops else self.resolve(loop.inputs[0]), *rows[index - 1 - op.carries]]
+        most, *operands = loop.inputs
+        _, initial, _ = op.split(operands)
+        count = P.Item(0)(loop) if op.stops else self.resolve(most)
+        finals = [self[x] for x in initial]
+        histories = [[count, *shape] for shape in finals]
+        outputs = [[count, *(self.resolve(loop.inputs[n]) for n in own)] for own in op.row_extents]
+        return [(), *finals, *histories, *outputs][index]
 
     def _infer(self, node: Variable) -> Shape:
         if is_opaque(node) or node in self._given:

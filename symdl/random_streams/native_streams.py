@@ -72,7 +72,7 @@ class MRG_RandomStreams(Streams):
             raise user_error(ValueError, f"the size of a draw must be positive, unlike {tuple(shape)}")
         key = shared_tensor(self._deal(), broadcastable=[True])
         old = read_state(key)
-        sample = transform(*fractions(old, shape, "float32" if precision == "float32" else "float64", count))
+        sample = transform(*fractions(old, shape, precision if precision in T.float_dtypes else "float64", count))
         return self._adopt(sample, dtype, key, write_state(old, old + 1, sample))
 
     def _scaled(

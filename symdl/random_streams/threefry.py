@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from symdl.codegen.ir import expr as E
-from symdl.codegen.ir.dtypes import as_wide_as
+from symdl.codegen.ir.dtypes import DTYPES, as_wide_as
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.functions import DEFINITIONS
 from symdl.graph import Variable
@@ -81,6 +81,8 @@ def fractions(key: Variable, shape: Sequence[Variable], dtype: str, count: int =
         return Map(_WORDS[n % 2], "uint32")(places + n // 2 * _BLOCK_SPACING if n > 1 else places, key)
 
     def bits(n: int) -> Variable:
-        return word(n) if dtype == "float32" else _JOIN(*(as_dtype(word(2 * n + k), "uint64") for k in (0, 1)))
+        if DTYPES[dtype].itemsize <= 4:
+            return word(n)
+        return _JOIN(*(as_dtype(word(2 * n + k), "uint64") for k in (0, 1)))
 
     return [Map(_FRACTION, dtype)(bits(n)) for n in range(count)]

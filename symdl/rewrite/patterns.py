@@ -57,8 +57,8 @@ def are_alike(a: Variable, b: Variable, *, depth: int = 6) -> bool:
         return a is b
     if isinstance(a, Constant) and isinstance(b, Constant):
         return a.data.size == b.data.size == 1 and a.data.tobytes() == b.data.tobytes()
-    is_plain = isinstance(a.op, P.Map | P.View | P.Reduce | P.Contract | P.Composite | P.Size)
-    if not (depth and is_plain and a.op == b.op and not is_map(a, BARRIER)):
+    is_pure = isinstance(a.op, P.Map | P.View | P.Reduce | P.Contract | P.Composite | P.Size)
+    if not (depth and is_pure and a.op == b.op and not is_map(a, BARRIER)):
         return False
     return all(are_alike(x, y, depth=depth - 1) for x, y in zip(a.inputs, b.inputs))
 
@@ -84,7 +84,7 @@ def _match(pattern: Variable, node: Variable, bound: Bindings, deep: bool) -> It
         if are_alike(bound.get(pattern, node), node):
             yield bound | {pattern: node}
     elif is_map(node, pattern.op.scalar):
-        for inputs in (node.inputs, node.inputs[::-1])[: 1 + pattern.op.scalar.commutes]:
+        for inputs in [node.inputs, node.inputs[::-1]] if pattern.op.scalar.commutes else [node.inputs]:
             yield from _match_all(pattern.inputs, inputs, bound, deep)
     elif deep:
         source, show = behind_views(node)

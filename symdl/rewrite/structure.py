@@ -22,8 +22,10 @@ _LATER = P.Composite | P.Correlate | P.PythonCall | P.ControlFlow
 @node_rule("shapes", P.Size)
 def extent_without_data(node: Variable, shapes: Shapes) -> Variable | None:
     """An extent follows from those of the inputs, so the tensor need not be computed."""
-    length = shapes.resolve(node)
-    return length if not is_opaque(node.inputs[0]) or isinstance(length, Constant) else None
+    assert isinstance(node.op, P.Size)
+    (x,) = node.inputs
+    is_static = isinstance(x, Constant) or (x.type.static_extents and x.type.shape[node.op.axis] is not None)
+    return shapes.resolve(node) if is_static or not is_opaque(x) else None
 
 
 @node_rule("shapes", P.Gather)

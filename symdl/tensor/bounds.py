@@ -82,8 +82,9 @@ def _sources(x: Variable) -> Sequence[Variable]:
         case P.Concat():
             return x.inputs
         case P.Item(index) if isinstance(loop := x.inputs[0].op, P.Loop):
-            outputs = loop.split_results(range(index + 1))[2]
-            return [loop.body.results[loop.carries + len(outputs) - 1]] if outputs else ()
+            _, _, outputs = loop.split_results(range(index + 1))  # a carried value may outgrow any bounds
+            rows = loop.body.results[loop.carries :]
+            return [row for position, row in zip(outputs, rows) if position == index]
     return ()
 
 

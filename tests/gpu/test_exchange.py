@@ -89,6 +89,15 @@ def test_shared_variables_take_dlpack(shape):
     assert_array_equal((w + 1).eval(), np.full(shape, 4, "float32"), strict=True)
 
 
+def test_device_arrays_must_have_the_static_extents():
+    x, w = T.fvector(shape=(3,)), symdl.shared(OnlyDLPack(np.ones(3, "float32")), shape=(3,))
+    f = symdl.function([x], x @ w)
+    assert f(OnlyDLPack(np.ones(3, "float32"))) == 3
+    for take in f, w.set_value:
+        with pytest.raises(TypeError, match=r"its type is float32\[3\]"):
+            take(OnlyDLPack(np.ones(4, "float32")))
+
+
 def test_an_array_that_names_no_stream_is_asked_to_order_its_own():
     x, given = T.dvector(), OnlyDLPack(np.ones(3))
     given.__cuda_array_interface__ = given.view.__array_interface__ | {"version": 2}  # as PyTorch's is

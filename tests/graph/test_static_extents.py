@@ -8,6 +8,7 @@ import symdl
 import symdl.tensor as T
 from symdl.ifelse import ifelse
 
+pytestmark = pytest.mark.simulated
 MODES = ["FAST_RUN", "FAST_COMPILE"]
 
 

@@ -110,6 +110,7 @@ def test_float32_weights_of_bincount_add_up_in_float64():
     assert_array_equal(totals, np.array([2**24 + 8], "float32"), strict=True)
 
 
+@pytest.mark.simulated
 @pytest.mark.parametrize("mode", ["FAST_RUN", "FAST_COMPILE", "DebugMode"])
 def test_a_product_keeps_its_total_in_the_accumulator(mode):
     a, b, g, stack = T.fmatrix("a"), T.fmatrix("b"), T.fmatrix("g"), T.ftensor3("stack")

@@ -11,7 +11,7 @@ import numpy as np
 
 from symdl.analysis.extents import Extents
 from symdl.codegen.ir import expr as E
-from symdl.codegen.ir.dtypes import FLOATS, SIGNED
+from symdl.codegen.ir.dtypes import DTYPES, FLOATS, SIGNED
 from symdl.codegen.ir.expr import ONE, ZERO, Expr
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
@@ -129,7 +129,9 @@ class Forms(Maker):
                 return self.call("norm", x, f"{power:g}", _axis(axes), "keepdims=True")
             case P.Composite(axes):
                 name = "log_softmax" if isinstance(node.op, P.LogSoftmax) else node.op.name
-                return self.call(name, x, _axis(axes), *["keepdims=True"] * isinstance(node.op, P.LogSumExp))
+                if isinstance(node.op, P.LogSumExp):
+                    return self.call(name, x, _axis(axes), "keepdims=True")
+                return self.call(name, x, _axis(axes))
             case P.IfElse():
                 parts: list[Part] = [(rest[0], B.COMPARISON), " if ", (x, B.COMPARISON), " else ", rest[1]]
                 return self.term("ifelse", parts, B.CHOICE)
@@ -151,7 +153,7 @@ class Forms(Maker):
     def _unstretched(self, x: Term) -> Term:
         """What is written to part of a tensor is broadcast anyway."""
         if x.name is None and x.operation in ("zeros", "zeros_like", "ones", "ones_like"):
-            bare = self.literal("0" if x.operation[0] == "z" else "1")
+            bare = self.literal("0" if x.operation in ("zeros", "zeros_like") else "1")
         elif x.name is None and x.operation == "broadcast_to":
             bare = x.operands[0]
         else:
@@ -195,8 +197,11 @@ class Forms(Maker):
 
     def reduction(self, node: Variable, x: Term, keepdims: bool) -> Term:
         op: Any = node.op
-        options = [_axis(op.axes)] * (len(op.axes) < node.ndim) + ["keepdims=True"] * keepdims
-        options += [f"acc_dtype={op.accumulator}"] * (op.accumulator not in (node.dtype, "float64"))
+        options = [_axis(op.axes)] if len(op.axes) < node.ndim else []
+        if keepdims:
+            options.append("keepdims=True")
+        if op.accumulator not in (node.dtype, DTYPES[node.dtype].accumulator):
+            options.append(f"acc_dtype={op.accumulator}")
         total = self.call(op.name, x, *options)
         total.axes = op.axes if len(op.axes) < node.ndim else ()
         return total
@@ -276,7 +281,8 @@ class Forms(Maker):
         if name and model and model.variables[-1].dtype == node.dtype:
             return self.call(f"{name}_like", model, weight=Weight.VIEW)
         if name:
-            return self.call(name, shape, *[node.dtype] * (node.dtype not in FLOATS), weight=Weight.VIEW)
+            options = [] if node.dtype in FLOATS else [node.dtype]
+            return self.call(name, shape, *options, weight=Weight.VIEW)
         return self.call("broadcast_to", fill, shape, weight=Weight.VIEW)
 
     def _joined(self, node: Variable, axis: int, parts: Sequence[Term]) -> Term:
