@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -12,6 +13,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="symdl-tests-")
     os.environ["THEANORC"] = os.devnull
     os.environ.pop("THEANO_FLAGS", None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many processes would parse symdl anew
     os.environ["SYMDL_FLAGS"] = f"base_compiledir={_cache.name},{os.environ.get('SYMDL_TEST_FLAGS', '')}"
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and tests press Ctrl-C
@@ -45,6 +47,10 @@ def pytest_collection_modifyitems(config, items):
     other = "gpu_only" if symdl.config.device == "cpu" else "cpu_only"
     config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
     items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # walking the tests and their libraries again and again took a tenth of the time
 
 
 def pytest_unconfigure():

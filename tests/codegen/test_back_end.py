@@ -17,6 +17,7 @@ from symdl.codegen.cpu.toolchain import Compiler
 from tests.support.back_end_checks import check_products
 from tests.support.fuzzing.comparison import check_random_graph
 from tests.support.needs import needs
+from tests.support.slow import slow_except
 
 rng = np.random.default_rng(0)
 
@@ -155,7 +156,7 @@ def test_source_needs_no_call():
     assert "{77}" in f.source()
 
 
-@pytest.mark.parametrize("simd", supported_instruction_sets())
+@pytest.mark.parametrize("simd", slow_except(supported_instruction_sets(), supported_instruction_sets()[0]))
 @pytest.mark.parametrize(("m", "k", "n"), [(4, 1, 4), (67, 45, 131), (301, 5, 17), (7, 9001, 70), (130, 2100, 129)])
 def test_products_in_every_orientation(m, k, n, simd, configure):
     configure(simd=simd, threads=3)

@@ -41,17 +41,19 @@ def run(*arguments, **options):
 @pytest.fixture(scope="module")
 def filled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("filled")
-    outputs = [process.communicate()[0] for process in [start(folder) for _ in range(8)]]
-    return folder, outputs
+    assert run(folder) == COMPILED
+    return folder
 
 
 @pytest.fixture
 def folder(filled, tmp_path):
-    return shutil.copytree(filled[0], tmp_path / "cache")
+    return shutil.copytree(filled, tmp_path / "cache")
 
 
-def test_eight_processes_compile_one_function_at_once(filled):
-    folder, outputs = filled
+@pytest.mark.slow
+def test_eight_processes_compile_one_function_at_once(tmp_path):
+    folder = tmp_path
+    outputs = [process.communicate()[0] for process in [start(folder) for _ in range(8)]]
     assert COMPILED in outputs
     assert set(outputs) <= {COMPILED, FOUND}
     assert run(folder) == FOUND
@@ -81,6 +83,7 @@ def test_truncated_entries_are_rebuilt(folder, pattern):
     assert [run(folder), run(folder)] == [COMPILED, FOUND]
 
 
+@pytest.mark.slow
 def test_other_processors_compilers_and_versions_share_a_folder(folder, tmp_path):
     shutil.copytree(ROOT / "symdl", tmp_path / "symdl")
     with open(tmp_path / "symdl/errors.py", "a") as file:

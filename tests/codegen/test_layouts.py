@@ -71,6 +71,7 @@ def network(x, first, second, dense, overlaps):
     return T.sin(T.concatenate([y, -y], 1).flatten(2)[:, :40] @ dense).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batches", [(16, 29, 0), (1, 2)], ids=["batch innermost", "channels innermost"])
 @pytest.mark.parametrize("overlaps", [False, True])
 def test_a_convolutional_network_at_changing_batch_sizes(batches, overlaps, machine):
@@ -86,6 +87,7 @@ def test_a_convolutional_network_at_changing_batch_sizes(batches, overlaps, mach
             assert_allclose(got, wanted, rtol=1e-9, atol=1e-11)
 
 
+@pytest.mark.slow
 def test_a_recurrence_whose_threads_keep_their_rows(machine):
     values = [rng.normal(size=(6, 19, 130)), rng.normal(size=(130, 130)) / 12]
     x, u = inputs = variables_like(values)

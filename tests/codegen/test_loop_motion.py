@@ -10,6 +10,7 @@ from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.program import Dataflow, LoopStep, Segment
 from symdl.codegen.ir.stages import Buffer, Stage
 from symdl.lowering import generate
+from tests.support.slow import slow_except
 
 rng = np.random.default_rng(0)
 H = 6
@@ -90,7 +91,7 @@ def step_of(name, **options):
     return symdl.function([x], [cost, *gradients], **options)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", slow_except(NETWORKS, "elman", "backwards"))
 def test_values_and_gradients(name):
     compiled, interpreted = step_of(name), step_of(name, mode="FAST_COMPILE")
     lengths = [7, 9, 1] if "twice" in name or "final" in name else [7, 9, 1, 0]

@@ -57,6 +57,7 @@ def test_a_child_collects_garbage_although_another_thread_was_in_a_pass():
     assert (child.exitcode, gc.isenabled()) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_fork_while_other_threads_call_and_compile():
     f, stop = symdl.function([], updates=(updates := counters())), threading.Event()
 

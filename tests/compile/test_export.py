@@ -16,9 +16,10 @@ from tests.support.c_programs import call_in_c, rerun, run_in_c
 from tests.support.models import convolutional, embedding, recurrent
 from tests.support.needs import needs
 from tests.support.paths import ROOT
+from tests.support.slow import slow_except
 
 
-@pytest.mark.parametrize("model", [recurrent, embedding, convolutional])
+@pytest.mark.parametrize("model", slow_except([recurrent, embedding, convolutional], embedding))
 def test_training_goes_on_in_c_at_the_known_shapes_and_at_others(model, tmp_path):
     f, arguments = model()
     f(*arguments)
@@ -31,7 +32,10 @@ def test_training_goes_on_in_c_at_the_known_shapes_and_at_others(model, tmp_path
     assert "python" not in subprocess.run(["ldd", tmp_path / "main"], capture_output=True, text=True).stdout
 
 
-@pytest.mark.parametrize("compiler", [pytest.param(name, marks=needs(name)) for name in ("gcc", "clang")])
+@pytest.mark.parametrize(
+    "compiler",
+    [pytest.param("gcc", marks=needs("gcc")), pytest.param("clang", marks=[needs("clang"), pytest.mark.slow])],
+)
 def test_the_same_vectors_and_threads_give_the_same_bits(compiler, tmp_path, configure):
     configure(threads=2, device="cpu")
     w, x = symdl.shared(np.random.default_rng(0).normal(size=(300, 300)).astype("float32")), T.fmatrix()
@@ -41,6 +45,7 @@ def test_the_same_vectors_and_threads_give_the_same_bits(compiler, tmp_path, con
     np.testing.assert_array_equal(run_in_c(tmp_path, call_in_c(f, [value]), compiler=flags)[0], f(value))
 
 
+@pytest.mark.slow
 def test_scalars_randomness_branches_growing_state_and_errors_under_the_sanitizers(tmp_path):
     v, i, log = T.dvector('*/ "v\\\n??/'), T.lscalar("é"), symdl.shared(np.zeros(0))
     picked = v[i] + np.arange(3.0)
@@ -84,6 +89,7 @@ def test_what_is_refused(tmp_path):
     assert not (tmp_path / "none").exists()
 
 
+@pytest.mark.slow
 @needs("clang")
 def test_clang_has_no_warning_about_a_comparison_of_a_value_with_itself(tmp_path):
     x, y = T.dtensor3(), T.lmatrix()

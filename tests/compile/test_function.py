@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import symdl
 import symdl.tensor as T
 from symdl import In, Out, function, shared
+from tests.support.slow import slow_if_compiled
 
 pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("mode")]
 
@@ -280,6 +281,7 @@ def test_threads_take_turns_on_an_inputs_state():
     assert f[total][0] == 400
 
 
+@slow_if_compiled
 @pytest.mark.parametrize(
     "view",
     [

@@ -41,6 +41,7 @@ def test_a_million_calls_leave_memory_flat():
     assert (held() - before <= [2_000_000, 0, 2]).all()
 
 
+@pytest.mark.slow
 def test_functions_that_are_compiled_and_dropped_leave_memory_and_files_flat():
     """benchmarks/endurance.py does the same with 5,000 different functions."""
 

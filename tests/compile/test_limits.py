@@ -29,6 +29,7 @@ def test_sixteen_scans_lie_in_one_another():
         nested_scans(x, 17)
 
 
+@pytest.mark.slow
 def test_a_hundred_levels_lie_in_one_another():
     x = T.dscalar()
     f = symdl.function([x], choices(x, 84, nested_scans(x, 16)))

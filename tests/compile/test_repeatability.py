@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.paths import ROOT
 
 SCRIPT = """\
@@ -25,6 +27,7 @@ print(digest.hexdigest())
 """
 
 
+@pytest.mark.slow
 def test_cold_and_warm_runs_with_any_hash_seed_agree(tmp_path):
     def run(hash_seed, cache):
         flags = f"threads=3,floatX=float32,base_compiledir={tmp_path / cache}"

@@ -39,6 +39,7 @@ def test_their_code_grows_with_their_number():
     assert size(24) < 2.2 * size(12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_random_branches_compute_what_lazy_python_does(seed):
     """Each product looks a weight up, and the index is out of range unless Python has needed that product."""

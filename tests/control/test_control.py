@@ -17,6 +17,7 @@ from symdl.graph.primitives import Gather, Selection
 from symdl.ifelse import ifelse
 from symdl.tensor.callbacks import callback
 from symdl.tensor.correlation import correlate, windows
+from tests.support.slow import slow_if_compiled
 
 pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("mode")]
 rng = np.random.default_rng(0)
@@ -130,6 +131,7 @@ LOOPS = {
 }
 
 
+@slow_if_compiled
 @pytest.mark.parametrize("name", LOOPS)
 def test_first_and_second_derivatives(name):
     fun, shapes = LOOPS[name]
@@ -146,6 +148,7 @@ def test_truncation_keeps_the_gradient_of_the_last_steps():
     assert gradients(np.ones(2), 0)[2] == 2
 
 
+@slow_if_compiled
 @pytest.mark.parametrize("taps", [[-3], [-3, -1], [-2, -1]], ids=str)
 @pytest.mark.parametrize("steps, kept", [(3, 2), (4, 2), (2, 1), (2, 5), (6, 1), (0, 2)])
 def test_truncation_reaches_the_initial_states_that_the_last_steps_read(taps, steps, kept, mode):
@@ -266,6 +269,7 @@ def test_an_exception_in_a_callback_comes_through_and_changes_nothing():
     assert (f(1), calls.get_value()) == (1, 1)
 
 
+@slow_if_compiled
 @pytest.mark.parametrize(("strides", "dilations"), [((1, 1), (1, 1)), ((2, 3), (2, 1))])
 def test_correlation(strides, dilations):
     images, filters = rng.normal(size=(2, 2, 3, 9, 21)), rng.normal(size=(2, 5, 3, 2, 3))
@@ -293,6 +297,7 @@ def test_inputs_that_a_step_or_branch_ignores_are_used_and_connected():
     assert T.grad(ifelse(x.sum() > 0, 0.0, 1.0), x).eval({x: [1]}) == 0
 
 
+@slow_if_compiled
 def test_padded_convolutions_at_changing_sizes():
     images, w = T.dtensor5(), shared(rng.normal(size=(5, 2, 3, 3, 3)))
     gradients = T.grad(T.sin(T.nnet.conv3d(images, w, border_mode="half")).sum(), [images, w])

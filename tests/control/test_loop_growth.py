@@ -13,6 +13,7 @@ from symdl.gradient import verify_grad
 from symdl.ifelse import ifelse
 from symdl.lowering.generate import generate
 from symdl.lowering.variants import Variant
+from tests.support.slow import slow_except, slow_if_compiled
 
 WIDTH = 3
 CPU = Cpu(INSTRUCTION_SETS["avx2"], threads=1)
@@ -89,7 +90,7 @@ def memory(program):
     return sum(E.estimate(step.arena_bytes) for step in program.all_steps() if isinstance(step, Allocate))
 
 
-@pytest.mark.parametrize("name", LOOKUPS)
+@pytest.mark.parametrize("name", slow_except(LOOKUPS, "two rows"))
 def test_gradients_of_rows_that_are_looked_up_or_written(name):
     def gradient(x):
         return T.grad(T.sin(LOOKUPS[name](x)).sum(), x)
@@ -130,6 +131,7 @@ def test_writes_in_place_give_numpys_values():
     assert work(long) < 5 * work(short)
 
 
+@slow_if_compiled
 @pytest.mark.parametrize("place", [lambda t: slice(t, t + 3), lambda t: slice(2 * t, 2 * t + 2), lambda t: slice(t)])
 def test_slices_whose_length_varies_are_undone_too(place, mode):
     def step(t, s):
@@ -154,6 +156,7 @@ def test_a_row_that_only_the_other_branch_would_read_need_not_exist():
 TAILS = [-1, -3, (-2, 0), slice(-4, None), slice(-5, -1, 2), (slice(-2, None), 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", TAILS, ids=str)
 @pytest.mark.parametrize("stops", [False, True])
 def test_only_the_last_rows_are_kept_if_no_others_are_read(key, stops):

@@ -40,11 +40,13 @@ def assert_like_one_process(count, folder, **options):
             np.testing.assert_array_equal(other[name], first[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 4])
 def test_collectives_and_their_gradients(count):
     assert succeeds(count, "collectives").count(f"of {count}") == count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 4])
 def test_fit_gives_the_weights_of_one_process(count, tmp_path):
     assert_like_one_process(count, tmp_path)
@@ -61,6 +63,7 @@ def test_on_simulated_gpus(count, devices, tmp_path):
         assert_like_one_process(count, tmp_path, variables=variables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "message"),
     [
@@ -98,14 +101,17 @@ PMIX = {"PMIX_RANK": "0", "PMIX_NAMESPACE": "job"}
 SRUN = {"SLURM_PROCID": "0", "SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"}
 
 
+@pytest.mark.slow
 def test_a_launcher_that_gives_only_a_port():
     assert succeeds(2, "counting", options=["-pmi-port"]).count("2 ranks") == 2
 
 
+@pytest.mark.slow
 def test_the_programs_own_mpi_shows_a_job():
     assert succeeds(2, "counting_with_own_mpi").count("2 ranks") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variables", [PMIX, SRUN])
 def test_a_launcher_that_mpi_cannot_join_is_an_error_and_no_abort(variables):
     done = run(None, "other_data", variables=os.environ | variables)
@@ -113,6 +119,7 @@ def test_a_launcher_that_mpi_cannot_join_is_an_error_and_no_abort(variables):
     assert "belongs to another MPI" in done.stderr
 
 
+@pytest.mark.slow
 def test_independent_runs_start_no_mpi_and_still_share_the_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert succeeds(None, "independent", variables=os.environ | PMIX).startswith("alone")

@@ -61,6 +61,7 @@ def test_k_means_ends_where_scipy_does():
     assert is_png("k_means.png")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("run")
 def test_em_recovers_the_mixture():
     names = example("gaussian_mixture")
@@ -76,6 +77,7 @@ def test_em_recovers_the_mixture():
     assert is_png("gaussian_mixture.png")
 
 
+@pytest.mark.slow
 @pytest.mark.cpu_only  # minutes on the simulated GPU
 @pytest.mark.parametrize("name", ["logistic_regression.py", "mlp.py"])
 def test_classifier_generalises(run, name):
@@ -101,6 +103,7 @@ def test_device_agrees_with_the_cpu(name, configure, tmp_path, monkeypatch):
         np.testing.assert_allclose(own, wanted, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_code_in_the_docs_runs_and_prints_what_it_shows(page, capfd, tmp_path, monkeypatch):
     blocks = re.findall(r"^ *```(.*)\n((?s:.*?))^ *```\n", page.read_text(), re.MULTILINE)

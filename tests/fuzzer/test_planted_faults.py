@@ -16,7 +16,7 @@ from symdl.rewrite import add_node_rule
 from tests.support.paths import ROOT
 from tools import fuzz
 
-pytestmark = pytest.mark.cpu_only
+pytestmark = [pytest.mark.slow, pytest.mark.cpu_only]
 needs_pytorch = pytest.mark.skipif(not fuzz.HAS_PYTORCH, reason="needs PyTorch")
 
 

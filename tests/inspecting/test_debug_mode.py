@@ -20,6 +20,7 @@ from symdl.tensor import scalar_op
 from symdl.tensor.scalar_op import ScalarOp, same
 from tests.support.fuzzing.comparison import check_random_graph
 from tests.support.models import convolutional, embedding, recurrent
+from tests.support.slow import slow_except
 
 pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("own_rules")]
 x = T.dvector("x")
@@ -88,7 +89,7 @@ def change_programs(monkeypatch, change):
     monkeypatch.setattr("symdl.codegen.cpu.schedule.schedule", lambda flow, cpu, cache: change(schedule(flow, cpu)))
 
 
-@pytest.mark.parametrize("model", [recurrent, embedding, convolutional])
+@pytest.mark.parametrize("model", slow_except([recurrent, embedding, convolutional], embedding))
 def test_a_bad_kernel_is_named_whichever_it_is(model, monkeypatch):
     named_first, planted = 0, []
 

@@ -73,6 +73,7 @@ def encloses(outer, inner):
     return all(a[at] <= b[at] and b[at] + b[span] <= a[at] + a[span] for at, span in [("x", "width"), ("y", "height")])
 
 
+@pytest.mark.slow
 def test_a_kernel_shows_its_code_lines_buffers_and_time(explore):
     f, x = layer(profile=ProfileStats(atexit_print=False))
     for _ in range(3):
@@ -97,6 +98,7 @@ def test_a_kernel_shows_its_code_lines_buffers_and_time(explore):
     expect(page.locator("#written .related").first).to_contain_text("x @ W")
 
 
+@pytest.mark.slow
 def test_rewrites_and_lines_lead_to_their_boxes(explore):
     f, x = layer()
     page = explore(f, x)
@@ -114,6 +116,7 @@ def test_rewrites_and_lines_lead_to_their_boxes(explore):
     expect(page.locator("#written .related")).to_have_text([re.compile("x @ W"), re.compile("tanh")])
 
 
+@pytest.mark.slow
 def test_pan_and_zoom(explore):
     page = explore(*layer())
     target, other = box(page, "optimized", "x @ W"), box(page, "written", "x @ W")
@@ -139,6 +142,7 @@ def test_pan_and_zoom(explore):
     assert places() == (pytest.approx(start, abs=1), untouched)
 
 
+@pytest.mark.slow
 def test_search_in_two_thousand_boxes(explore):
     x, y = chain(2000)
     y = T.sin(y)
@@ -157,6 +161,7 @@ def test_search_in_two_thousand_boxes(explore):
     assert page.locator("#written .links").get_attribute("d")  # the edge from x, which was too long to draw
 
 
+@pytest.mark.slow
 def test_loops_are_frames_around_kernels(explore):
     xs, weights = T.fmatrix("xs"), symdl.shared(np.ones((8, 8), "float32"), "W")
     states, _ = symdl.scan(lambda x, h: T.tanh(x + T.dot(h, weights)), xs, xs[0])
@@ -169,6 +174,7 @@ def test_loops_are_frames_around_kernels(explore):
     expect(page.locator("#selection h3")).to_contain_text("for xs_t in xs")
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(explore, tmp_path):
     attack = "</script><img src=x onerror=alert(1)><b>&amp;\"'*/<!--<script>"
     script = tmp_path / "<b>model&amp;.py"
@@ -232,6 +238,7 @@ def test_a_large_common_part_of_a_rewrite_gets_a_letter(data_of):
     assert firing["where"][0].startswith("b = sin(a * ")
 
 
+@pytest.mark.slow
 def test_every_kind_of_function_has_a_page(explore):
     x, matrix = T.dvector("x"), sparse.csr_matrix("A")
     cases = {
@@ -266,6 +273,7 @@ def test_refusals(tmp_path, monkeypatch):
     assert not path.exists()
 
 
+@pytest.mark.slow
 def test_branches_python_calls_and_buffers_are_drawn_truthfully(explore):
     x = T.dvector("a_long_name_that_would_crowd_the_table")
     page = explore(symdl.function([x], ifelse(x[0] > 0, T.exp(x), T.sort(x)), mode="FAST_COMPILE"))

@@ -84,6 +84,7 @@ def test_the_training_step_of_a_convnet_is_true():
     assert max(map(len, check_training_step([x], loss, [W, V], [RNG.normal(size=(2, 1, 7, 7))]))) <= 120
 
 
+@pytest.mark.slow
 def test_listings_of_random_graphs_compute_what_the_graphs_do():
     for seed in range(120):
         check_random_listing(seed)

@@ -61,6 +61,7 @@ def with_function(start, end):
         nn.save(end / f"{epoch}", [model, updates])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [with_sequential, with_function])
 def test_another_process_goes_on_bit_for_bit(run, tmp_path, configure):
     configure(mode="FAST_RUN")
@@ -79,6 +80,7 @@ def test_the_stored_format_loads_and_goes_on():
     assert_allclose(model.fit(X, Y, 8, verbose=False)["loss"], 0.177624315262, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_pytorch_reads_and_writes_the_files(tmp_path):
     pytest.importorskip("torch")
     import safetensors.torch

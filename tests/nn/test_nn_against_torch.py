@@ -10,7 +10,7 @@ import symdl
 import symdl.tensor as T
 from symdl import nn
 
-pytestmark = pytest.mark.usefixtures("interpreted")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("interpreted")]
 torch = pytest.importorskip("torch")
 torch.set_num_threads(1)
 F = torch.nn.functional

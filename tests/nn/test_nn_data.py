@@ -116,6 +116,7 @@ def test_pandas_objects_are_taken_by_position():
         assert model.evaluate(*given) == model.evaluate(x, LABELS)
 
 
+@pytest.mark.slow
 def test_pytorchs_tensors_are_taken():
     torch, model = pytest.importorskip("torch"), compiled("cross_entropy")
     for x in (torch.tensor(X), list(torch.tensor(X))):

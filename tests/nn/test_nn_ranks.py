@@ -32,6 +32,7 @@ def as_a_rank(path):
     assert_array_equal(model.predict(x), trained)
 
 
+@pytest.mark.slow
 def test_unlike_options_are_refused_and_all_can_read_the_checkpoint(tmp_path):
     command = [Path(sys.executable).with_name("mpiexec"), "-n", "2", sys.executable, __file__, tmp_path / "run"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240)

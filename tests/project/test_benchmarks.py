@@ -16,6 +16,7 @@ from tests.support.back_end_checks import check_against_interpreter
 SIZES = ["listed", "awkward"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in WIDTH_JOBS if name not in ("keras", "lasagne")])
 def test_wider_jobs_agree_with_the_interpreter(name, configure):
     check_against_interpreter(make_job(name, "awkward"), configure)

@@ -36,6 +36,7 @@ def test_a_cache_hit_skips_the_optimizer_and_still_blames_the_right_script(tmp_p
     assert 'other.py", line 3' in again.stderr
 
 
+@pytest.mark.slow
 def test_a_cache_that_others_can_write_or_nobody_can_is_not_used(tmp_path):
     run(tmp_path)
     (folder,) = (tmp_path / "cache").iterdir()
@@ -79,6 +80,7 @@ print(symdl.configuration.configured_cache().usage()[0] > 3)  # the runtime, the
 """
 
 
+@pytest.mark.slow
 def test_the_packaged_compiler_needs_no_other_program_and_no_home(tmp_path):
     nowhere = dict.fromkeys(["PATH", "HOME", "XDG_CACHE_HOME"], os.devnull)
     done = run(tmp_path, script=IN_SHARES, CC="cc", **nowhere)
@@ -90,6 +92,7 @@ def files_under(root, folders):
     return {file.relative_to(root).as_posix() for file in files}
 
 
+@pytest.mark.slow
 def test_the_sdist_holds_the_tests_and_its_wheel_runs_outside_the_checkout(tmp_path):
     source, ignored = tmp_path / "source", shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, source, symlinks=True, ignore=ignored)
@@ -107,6 +110,7 @@ def test_the_sdist_holds_the_tests_and_its_wheel_runs_outside_the_checkout(tmp_p
     assert str(ROOT) not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PACKAGES[1:])
 def test_a_users_module_may_have_the_name_of_an_inner_package(tmp_path, name):
     (tmp_path / f"{name}.py").write_text("raise ImportError")

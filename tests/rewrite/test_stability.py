@@ -130,6 +130,7 @@ def exact_value_and_slope(text, dtype, point):
         return float(formula(text, dtype, EXACT, x)), float((above - below) / (2 * step))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_values_and_slopes_of_elementwise_forms(dtype, mode):
     inputs = [T.vector(dtype=dtype) for _ in FORMS]

@@ -8,6 +8,7 @@ import symdl
 import symdl.tensor as T
 from symdl import sparse as S
 from symdl.graph.primitives import External
+from tests.support.slow import slow_except, slow_if_compiled
 
 FORMATS = pytest.mark.parametrize("format", ["csr", "csc"])
 
@@ -54,6 +55,7 @@ CASES = {
 }
 
 
+@slow_if_compiled
 @FORMATS
 def test_values_match_numpy(mode, format):
     x, y, d = S.matrix(format), S.csr_matrix(), T.matrix()
@@ -68,6 +70,7 @@ def test_values_match_numpy(mode, format):
                 found.check_format()
 
 
+@pytest.mark.slow
 def test_gradients_match_finite_differences_of_numpy():
     x, y, d = S.csr_matrix(), S.csc_matrix(), T.matrix()
     values = [sample((5, 4), density=0.6), sample((5, 4), "csc", 0.6, 1), np.random.default_rng(2).normal(size=(5, 4))]
@@ -161,7 +164,7 @@ DROPPING = {
 }
 
 
-@pytest.mark.parametrize("name", DROPPING)
+@pytest.mark.parametrize("name", slow_except(DROPPING, next(iter(DROPPING))))
 def test_a_zero_that_is_dropped_keeps_its_gradient(name, configure):
     configure(mode="FAST_COMPILE")
     W, Y, D = dense(sample((5, 4))), sample((5, 4), seed=1), np.random.default_rng(2).normal(size=(5, 4))

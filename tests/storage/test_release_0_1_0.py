@@ -41,6 +41,7 @@ def test_a_graph_has_its_value_and_its_gradient(name):
     check_smooth(*loaded(name), release.SMOOTH[name][1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in release.SMOOTH if "loop" in name or "branch" in name])
 def test_loops_and_branches_compile_and_their_stored_gradients_differentiate(name, configure):
     (m, y, g), reference = loaded(name), release.SMOOTH[name][1]

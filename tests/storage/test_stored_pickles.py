@@ -178,6 +178,7 @@ def test_a_newer_format_is_refused():
         symdl.storage.restore(2, "scalar", "mine")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda things: pickle.loads(pickle.dumps(things))])
 def test_deep_graphs_and_chains_of_default_updates_need_no_recursion(duplicate):
     x = y = T.dscalar("x")

@@ -72,6 +72,7 @@ def test_conv2d_and_its_transposes(border_mode, widths, settings, mode):
     assert abstract_conv.get_conv_output_shape(images.shape, filters.shape, border_mode, *steps) == wanted.shape
 
 
+@pytest.mark.slow
 def test_sizes_may_change_between_calls():
     y = nnet.conv2d(x, w, (None, 2, None, None), border_mode="half", subsample=(2, 1))
     f = function([x, w, g], [y, *T.grad((y * g).sum(), [x, w])])

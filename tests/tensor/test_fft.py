@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import symdl.tensor as T
 from symdl.gradient import verify_grad
+from tests.support.slow import slow_if_compiled
 
 pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("mode")]
 rng = np.random.default_rng(0)
@@ -23,6 +24,7 @@ def test_transforms_match_numpy(shape, norm):
     assert_allclose(T.fft.irfft(spectrum, norm, shape[-1] % 2).eval(), signal * scale)
 
 
+@slow_if_compiled
 @pytest.mark.parametrize("shape", SHAPES)
 def test_gradients_match_finite_differences(shape):
     verify_grad(T.fft.rfft, [rng.normal(size=shape)], rng=rng)

@@ -127,6 +127,7 @@ def test_verify_grad_accepts_the_right_gradient_and_rejects_a_wrong_one(dtype):
         verify_grad(lambda a, b: a * zero_grad(b), point)
 
 
+@pytest.mark.slow
 def test_a_very_deep_graph():
     y, value, slope = x, np.array([0.5]), 1
     for _ in range(1200):
