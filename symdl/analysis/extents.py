@@ -29,7 +29,7 @@ def _shaped_like(x: Variable) -> Variable:
     """The operand that a callback gives back as `x`, as `Print` does, or else `x`."""
     if not isinstance(x.op, P.Item) or not isinstance(op := (call := x.inputs[0]).op, P.Callback):
         return x
-    return operands[x.op.index] if (operands := op.passed_on(call.inputs)) else x
+    return call.inputs[x.op.index] if op.has_effect else x
 
 
 def _applied(op: P.Map, operands: Sequence[Expr]) -> Expr:

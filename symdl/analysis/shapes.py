@@ -126,6 +126,8 @@ class Shapes:
             case P.IfElse():
                 pairs = zip(self[rest[0]], self[rest[1]])
                 return [a if a is b else (switch if are_harmless([a, b]) else node.op)(x, a, b) for a, b in pairs]
+            case P.Item() if (value := P.called_value(node)) is not None:
+                return self[value]
             case P.Item(index) if isinstance(x.op, P.Loop):
                 return self._of_loop(x, x.op, index)
             case P.Item(index) if isinstance(x.op, P.External):

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import NamedTuple
 
-from symdl import tensor as T
 from symdl.analysis.shapes import are_harmless
 from symdl.control.needs import surely_needed
 from symdl.graph import Constant, Variable, depending_on, replace, toposort
 from symdl.graph import primitives as P
 from symdl.rewrite import decompose
 from symdl.tensor.constants import constant_value
-from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import extent, extents, index_constant
 
 
@@ -67,23 +65,20 @@ def _row_extents(
     return [[next(outside) for _ in range(y.ndim)] for y in outputs]
 
 
-def _kept_inside(
-    order: Sequence[Variable], results: Sequence[Variable], varying: set[Variable], step: Collection[Variable]
+def _hoisted(
+    results: Sequence[Variable], placeholders: Sequence[Variable], built: Container[Variable]
 ) -> set[Variable]:
-    """What could be computed before the loop but must not: constants, effects, and what one side of a choice needs."""
-    built = [x for x in order if x.op is not None and x in step]
-    kept = {x for x in built if isinstance(x.op, P.Broadcast | P.DimShuffle) and constant_value(x) is not None}
-    kept.update(x for x in built if isinstance(x.op, P.Callback) and x.op.has_effect)
-    if any(isinstance(x.op, P.IfElse) for x in varying):
-        work = {x for x in built if not isinstance(x.op, P.DimShuffle)}
-        kept |= work - set(toposort(surely_needed(results) - varying))
-    # The mask that gives an unselected side of a switch exactly zero gradient does not leave the loop.
-    masked = {x for node in varying if isinstance(node.op, P.Map) and node.op.scalar is T.switch for x in node.inputs}
-    for x in reversed(built):
-        if x in masked and isinstance(x.op, P.Map | P.DimShuffle) and is_float(x):
-            kept.add(x)
-            masked.update(x.inputs)
-    return kept
+    """Loop-invariant code motion: what is computed once, before the loop, which then gets one gradient for it all.
+
+    What the iteration has `built` moves only if every iteration needs it and it has no effect, or if it is free.
+    """
+    order = toposort(results)
+    own = [x for x in order if x.op is not None and x in built]
+    effects = (x for x in own if isinstance(x.op, P.Callback) and x.op.has_effect)
+    needed = set(toposort(surely_needed(results) - depending_on([*placeholders, *effects], order)))
+    lazy = (x for x in own if x not in needed and not isinstance(x.op, P.DimShuffle | P.Item))
+    fills = (x for x in own if isinstance(x.op, P.Broadcast | P.DimShuffle) and constant_value(x) is not None)
+    return set(order) - depending_on([*placeholders, *lazy, *fills], order)  # constants stay where they can be folded
 
 
 def loop(
@@ -93,24 +88,19 @@ def loop(
     outputs: Sequence[Variable] = (),
     stop: Variable | None = None,
     truncate: int = -1,
-    inside: frozenset[Variable] = frozenset(),
     built: Collection[Variable] | None = None,
 ) -> Looped:
     """Repeats an iteration at most `count` times. `rows` maps placeholders to sequences of exactly that length.
 
-    What depends on no placeholder is computed once, before the loop, unless it is among `inside`.
-    What the iteration has not `built` stays outside, where users can refer to it.
+    What the iteration has not `built` stays outside, where users can refer to it, unless it depends on a placeholder.
     """
     results = [*(carry.new for carry in carries), *outputs, *([] if stop is None else [stop])]
     placeholders = [*rows, *(carry.old for carry in carries)]
-    order, varying = toposort(results), set(placeholders)
-    if built is not None:
-        inside |= _kept_inside(order, results, depending_on(varying, order), built)
-    varying = depending_on(varying | {x for x in inside if not isinstance(x.op, P.Item)}, order)
-    edges = [*results, *(x for node in order if node in varying for x in node.inputs)]
+    hoisted = _hoisted(results, placeholders, built or ())
+    edges = [*results, *(x for node in toposort(results, hoisted) for x in node.inputs)]
     # The iteration's own small constants stay inside, where they can be folded.
     folded = {x for x in edges if isinstance(x, Constant) and x.data.size <= 64 and (built is None or x in built)}
-    outer = [x for x in edges if x not in varying and x not in folded]
+    outer = [x for x in edges if x in hoisted and x not in folded]
     row_extents = _row_extents(count, outputs, rows, carries, outer)
     constants = {x: x.type.placeholder(x.name) for x in (*outer, *(n for own in row_extents for n in own))}
     position = {x: n for n, x in enumerate(constants, 1 + len(placeholders))}

@@ -16,7 +16,7 @@ from symdl.graph import primitives as P
 
 def is_costly(x: Variable) -> bool:
     """The rest is cheap to compute again, and the rules for stability have to see all of a formula."""
-    return x.dtype == "tuple" or isinstance(x.op, P.IfElse | P.Contract | P.Correlate)
+    return isinstance(x.op, P.IfElse | P.ControlFlow | P.PythonCall | P.Contract | P.Correlate)
 
 
 class Needs:

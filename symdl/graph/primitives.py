@@ -362,16 +362,42 @@ class Callback(Primitive):
     def result_type(self, *inputs: Variable) -> TensorType:
         return TupleType(self.gives)
 
-    def passed_on(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
-        """The inputs whose shapes its results have, if any do."""
-        return inputs if self.has_effect else ()
-
     @property
     def name(self) -> str:
         return self.label
 
 
 PythonCall = External | Callback
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Primitive):
+    """A named subgraph. Its inputs are its `arguments`, and then the values that it computes from those.
+
+    The subgraph lies in the graph around it, so every pass sees through it, and rewriting drops the call. Only `grad`
+    tells: it follows the `gradient`, which is as a callback's, straight to the arguments.
+    """
+
+    label: str
+    arguments: int
+    gradient: Callable[..., Sequence[Variable | None]]
+
+    def split(self, inputs: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
+        return inputs[: self.arguments], inputs[self.arguments :]
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return TupleType(x.type for x in self.split(inputs)[1])
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+
+def called_value(x: Variable) -> Variable | None:
+    """What `x` is inside the subgraph, if it is a result of a `Call`."""
+    if isinstance(x.op, Item) and isinstance(call := x.inputs[0].op, Call):
+        return call.split(x.inputs[0].inputs)[1][x.op.index]
+    return None
 
 
 @dataclass(frozen=True)

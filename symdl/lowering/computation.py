@@ -13,7 +13,7 @@ from symdl.codegen.cache import digest
 from symdl.control.nesting import MOST_LEVELS
 from symdl.control.runnable import runnable
 from symdl.graph import Constant, Variable, toposort
-from symdl.graph.primitives import Callback, Cond, ControlFlow, IfElse, Loop, Map
+from symdl.graph.primitives import Call, Callback, Cond, ControlFlow, IfElse, Loop, Map
 from symdl.graph.shared_variables import SharedVariable
 from symdl.graph.storable import Storable
 from symdl.lowering.modes import Mode
@@ -149,6 +149,8 @@ class Computation:
                 op = node.op.sequences, node.op.carries, node.op.row_extents, node.op.stops, inside
             elif isinstance(node.op, Cond):
                 op = node.op.slots, [[number[x] for x in (*body.parameters, *body.results)] for body in node.op.bodies]
+            elif isinstance(node.op, Call):
+                op = "call", node.op.arguments
             elif isinstance(node.op, Callback):
                 op = type(node.op).__name__, first_use.setdefault(node.op, number[node])
             data = digest(repr(node.data.shape), node.data.tobytes()) if isinstance(node, Constant) else None

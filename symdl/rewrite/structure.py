@@ -16,7 +16,7 @@ from symdl.tensor.scalar_op import is_map
 from symdl.tensor.short_vectors import picked_element
 
 _MOST_FOLDED = 4096  # elements; a larger result is computed when it is needed, unless its inputs were as large
-_LATER = P.Composite | P.Correlate | P.PythonCall | P.ControlFlow
+_LATER = P.Composite | P.Correlate | P.PythonCall | P.Call | P.ControlFlow
 
 
 @node_rule("shapes", P.Size)
@@ -32,6 +32,12 @@ def extent_without_data(node: Variable, shapes: Shapes) -> Variable | None:
 def element_of_a_shape(node: Variable, shapes: Shapes) -> Variable | None:
     """One extent needs none of the others."""
     return None if (element := picked_element(node)) is node else element
+
+
+@node_rule("shapes", P.Item)
+def overridden_value(node: Variable, shapes: Shapes) -> Variable | None:
+    """A chosen gradient changes no value."""
+    return P.called_value(node)
 
 
 @node_rule("constants")

@@ -36,7 +36,7 @@ VALUES = {
     "if else": "graph.primitives:IfElse",
     "write state": "graph.primitives:WriteState",
     "after": "graph.primitives:After",
-    "override": "transforms.overrides:Override",
+    "call": "graph.primitives:Call",
     "in": "lowering.computation:In",
     "out": "lowering.computation:Out",
     "sparse type": "sparse.variables:SparseType",
@@ -57,7 +57,6 @@ OBJECTS = {
     "shared object": "graph.shared_variables:SharedObject",
     "native streams": "random_streams.native_streams:MRG_RandomStreams",
     "numpy streams": "random_streams.numpy_streams:RandomStreams",
-    "gradient rule": "transforms.overrides:_Rule",
     "disconnected type": "transforms.overrides:DisconnectedType",
     "print": "printing:Print",
     "function op": "transforms.user_ops:FromFunctionOp",
@@ -80,7 +79,6 @@ CODE = {
 METHODS = {
     "own gradient": "_gradient",
     "gradient": "gradient",
-    "values": "values",
 }
 
 _PLACES = VALUES | OBJECTS | CODE

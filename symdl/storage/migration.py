@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
-from symdl.graph.primitives import Callback
+from symdl.graph.primitives import Call, Callback
 from symdl.graph.types import TensorType
 from symdl.storage.kinds import METHODS, kind_of
 from symdl.tensor.slinalg import Cholesky, Solve
@@ -27,9 +27,19 @@ def retired(*arguments: Any) -> NoReturn:
     raise NotImplementedError("this stands for a function of symdl 0.1.0")
 
 
+class GradientRule:
+    """What held the `gradient` of a callback that never called back."""
+
+    gradient: Callable[..., Any]
+
+
+def call(label: str, _: Any, takes: Sequence[Any], gives: Sequence[Any], rule: GradientRule, *__: Any) -> Call:
+    return Call(label, len(takes) - len(gives), rule.gradient)
+
+
 def method(owner: Any, kind: str, is_own: bool) -> Any:
     """A `Solve` or a `Cholesky` stands in for the methods that it had, as it holds their options."""
-    if is_own and isinstance(owner, Solve | Cholesky):
+    if is_own and isinstance(owner, Solve | Cholesky | GradientRule):
         return owner
     return getattr(owner, METHODS[kind] if is_own else kind)
 

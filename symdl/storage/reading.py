@@ -94,6 +94,8 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "code": lambda kind: migration.retired if kind in migration.RETIRED_CODE else code_of(kind),
     # Only 0.1.0 wrote these.
     "callback": _callback_of_0_1_0,
+    "override": migration.call,
+    "gradient rule": migration.GradientRule,
     "partial": lambda function, args, keywords: partial(function, *args, **keywords),
 }
 

@@ -11,12 +11,15 @@ from symdl import tensor as T
 from symdl.configuration import config
 from symdl.control.conditions import Branches, any_of, common_prefix
 from symdl.errors import NullTypeGradError, Origin, in_pass, user_error
-from symdl.graph import Variable, toposort
+from symdl.garbage import without_collections
+from symdl.graph import Variable, replace, toposort
 from symdl.graph import primitives as P
+from symdl.graph.types import NullType
+from symdl.rewrite import stabilize
 from symdl.tensor.conversion import common_dtype, is_float
 from symdl.tensor.layout import broadcast_like
 from symdl.tensor.scalar_op import ScalarOp, as_dtype
-from symdl.transforms.loop_gradient import loop_pullback
+from symdl.transforms.loop_gradient import Pulled, Seeds, loop_pullback
 from symdl.transforms.pullbacks import differentiable_inputs, pullback, unbroadcast_to
 
 
@@ -124,11 +127,11 @@ def _through(node: Variable, g: _Cotangent) -> Iterable[tuple[Variable, _Cotange
 
 
 def _through_loop(
-    node: Variable, op: P.Loop, gradients: Sequence[Variable | None], wanted: Sequence[bool]
+    node: Variable, gradients: Sequence[Variable | None], wanted: Sequence[bool]
 ) -> Iterator[tuple[Variable, _Cotangent]]:
-    for x, part in zip(node.inputs[1:], loop_pullback(node, op, gradients, wanted)):
+    for x, part in zip(node.inputs[1:], loop_pullback(node, gradients, wanted, stable_gradients)):
         if part is not None:
-            mask = None if part.is_reached is None else T.dimshuffle(part.is_reached, ["x"] * x.ndim)
+            mask = None if part.mask is None else T.shape_padleft(part.mask, x.ndim - part.mask.ndim)
             yield x, _Cotangent(part.gradient, mask, has_zeros=True)
 
 
@@ -138,11 +141,13 @@ def _through_several(
     sources = differentiable_inputs(node)
     wanted = [x in useful and is_float(x) for x in sources]
     if isinstance(node.op, P.Loop):
-        return _through_loop(node, node.op, gradients, wanted) if any(wanted) else ()
+        return _through_loop(node, gradients, wanted) if any(wanted) else ()
     if isinstance(node.op, P.External) and node.op.routine.gradient:
         parts = node.op.routine.gradient(node.inputs, P.items(node), gradients, **node.op.keywords)
     elif isinstance(node.op, P.Callback) and node.op.gradient:
         parts = node.op.gradient(node.inputs, P.items(node), gradients)
+    elif isinstance(node.op, P.Call):
+        parts = node.op.gradient(node.op.split(node.inputs)[0], P.items(node), gradients)
     elif any(wanted):
         raise user_error(NullTypeGradError, f"{node.op and node.op.name} has no gradient", node.origin)
     else:
@@ -163,7 +168,7 @@ class _Backpropagation:
                 self.useful.add(node)
         self.arriving: dict[Variable, list[_Cotangent]] = defaultdict(list)
         self.of_items: dict[Variable, list[tuple[Variable, _Cotangent]]] = defaultdict(list)
-        self.found: dict[Variable, Variable] = {}
+        self.found: dict[Variable, Pulled] = {}
 
     def _send(self, parts: Iterable[tuple[Variable, _Cotangent]], branches: Branches) -> None:
         for x, part in parts:
@@ -196,7 +201,8 @@ class _Backpropagation:
         g = _total(parts, node) if parts else None
         if node in self.wrt:
             dtype = node.dtype if is_float(node) else config.floatX
-            self.found[node] = _outside([g], (), node)[0].masked() if g else T.zeros_like(node, dtype)
+            (whole,) = _outside([g], (), node) if g else [_Cotangent(T.zeros_like(node, dtype))]
+            self.found[node] = Pulled(whole.masked(), whole.mask)
         sources = () if node in self.fixed else differentiable_inputs(node)
         for x in sources:
             self.arriving.setdefault(x, [])  # connected, even if its gradient is zero
@@ -213,9 +219,7 @@ def _of_gradient(node: Variable) -> Origin:
     return Origin(file, line, earlier or (node.op.name if node.op else ""))
 
 
-def backpropagate(
-    seeds: Sequence[tuple[Variable, Variable]], wrt: set[Variable], fixed: set[Variable]
-) -> dict[Variable, Variable]:
+def _backpropagate(seeds: Seeds, wrt: set[Variable], fixed: set[Variable]) -> dict[Variable, Pulled]:
     """The gradient of each variable in `wrt` that the seeded ones depend on."""
     order = toposort(x for x, _ in seeds)
     state = _Backpropagation(order, wrt, fixed)
@@ -226,3 +230,16 @@ def backpropagate(
             with in_pass(_of_gradient(node)):
                 state.visit(node)
     return state.found
+
+
+@without_collections()
+def stable_gradients(seeds: Seeds, wrt: Sequence[Variable], fixed: Sequence[Variable] = ()) -> dict[Variable, Pulled]:
+    """The stable form is differentiated, but the result refers to the user's variables, as givens need."""
+    stable, originals = stabilize([x for x, _ in seeds], [*wrt, *fixed])
+    found = _backpropagate([(stable[x], g) for x, g in seeds], {stable[x] for x in wrt}, {stable[x] for x in fixed})
+    for node in toposort((own.gradient for own in found.values()), originals):
+        if isinstance(node.type, NullType):
+            raise user_error(NullTypeGradError, node.type.why_null, node.origin)
+    parts = [part for own in found.values() for part in own if part is not None]
+    swapped = dict(zip(parts, replace(parts, originals)))
+    return {x: Pulled(swapped[own.gradient], swapped.get(own.mask)) for x in wrt if (own := found.get(stable[x]))}

@@ -17,7 +17,7 @@ from symdl.graph import primitives as P
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import extent, extents
 from symdl.tensor.products import contract
-from symdl.transforms.overrides import Override, disconnected_grad, with_gradient
+from symdl.transforms.overrides import disconnected_grad, with_gradient
 
 
 class _NeedsLoop(Exception):
@@ -78,8 +78,8 @@ class _Batch:
                     with scope() as built:
                         built |= constants_in(node.op.body)
                         several[node] = self._loop(node.op, inputs, built)
-                elif isinstance(node.op, Override):
-                    several[node] = self._override(node.op, inputs)
+                elif isinstance(node.op, P.Call):
+                    several[node] = self._call(node.op, inputs)
                 else:
                     done[node] = _Value(
                         T.patternbroadcast(self._rule(node, inputs), (False, *node.broadcastable)), True
@@ -181,15 +181,14 @@ class _Batch:
             *(_Value(_moved(x, 1, 0) if value.varies else x, value.varies) for x, value in stacks),
         ]
 
-    def _override(self, op: Override, inputs: Sequence[_Value]) -> list[_Value]:
+    def _call(self, op: P.Call, inputs: Sequence[_Value]) -> list[_Value]:
         arguments, values = op.split(inputs)
 
         def gradient(given: Sequence[Variable], results: Sequence[Variable], gradients: Any) -> list[Variable | None]:
-            assert op.gradient is not None
             varying = [*(x for x, value in zip(given, arguments) if value.varies), *results, *filter(None, gradients)]
             rows = {x: row_of(x) for x in varying}
             own = [rows.get(x, x) for x in (*given, *results)]
-            found = op.gradient(own, own[len(given) :], [g and rows[g] for g in gradients])[: len(given)]
+            found = op.gradient(own[: len(given)], own[len(given) :], [g and rows[g] for g in gradients])
             parts = iter(vectorize(list(filter(None, found)), {row: x for x, row in rows.items()}))
             return [g and (next(parts) if value.varies else next(parts).sum(0)) for g, value in zip(found, arguments)]
 

@@ -11,37 +11,25 @@ from symdl import tensor as T
 from symdl.analysis.checks import label
 from symdl.configuration import config
 from symdl.errors import DisconnectedInputError, NullTypeGradError, filter_traceback, user_error
-from symdl.garbage import without_collections
-from symdl.graph import Variable, mentioned, mentioning, replace, toposort
+from symdl.graph import Variable, mentioned, mentioning, replace
 from symdl.graph.compound import Compound, parts_in
 from symdl.graph.primitives import Iota
 from symdl.graph.types import NullType
-from symdl.rewrite import stabilize
 from symdl.tensor.conversion import is_float
 from symdl.tensor.layout import count, extents
-from symdl.transforms.backpropagation import backpropagate, like_gradient_of
+from symdl.transforms.backpropagation import like_gradient_of, stable_gradients
 from symdl.transforms.batching import vectorize
+from symdl.transforms.loop_gradient import Seeds
 from symdl.transforms.overrides import DisconnectedType, disconnected_type
 
 
-@without_collections()
-def stable_gradients(
-    seeds: Sequence[tuple[Variable, Variable]], wrt: Sequence[Variable], fixed: Sequence[Variable]
-) -> dict[Variable, Variable]:
-    """The stable form is differentiated, but the result refers to the user's variables, as givens need."""
-    stable, originals = stabilize([x for x, _ in seeds], [*wrt, *fixed])
-    found = backpropagate([(stable[x], g) for x, g in seeds], {stable[x] for x in wrt}, {stable[x] for x in fixed})
-    connected = [x for x in wrt if stable[x] in found]
-    gradients = [found[stable[x]] for x in connected]
-    for node in toposort(gradients, originals):
-        if isinstance(node.type, NullType):
-            raise user_error(NullTypeGradError, node.type.why_null, node.origin)
-    return dict(zip(connected, replace(gradients, originals)))
+def _gradients(seeds: Seeds, wrt: Sequence[Variable], fixed: Sequence[Variable]) -> dict[Variable, Variable]:
+    return {x: own.gradient for x, own in stable_gradients(seeds, wrt, fixed).items()}
 
 
-def _or_null(seeds: Sequence[tuple[Variable, Variable]], x: Variable, fixed: Sequence[Variable]) -> dict:
+def _or_null(seeds: Seeds, x: Variable, fixed: Sequence[Variable]) -> dict:
     try:
-        return stable_gradients(seeds, [x], fixed)
+        return _gradients(seeds, [x], fixed)
     except NullTypeGradError as error:
         return {x: NullType(str(error), x.type)()}
 
@@ -126,7 +114,7 @@ def grad(
         if null_gradients == "return":
             found |= {x: g for x in group for g in _or_null(seeds, x, fixed).values()}
         elif group:
-            found |= stable_gradients(seeds, group, fixed)
+            found |= _gradients(seeds, group, fixed)
 
     gradients = []
     for x, target in zip(wanted, targets):

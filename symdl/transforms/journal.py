@@ -107,11 +107,11 @@ class Journal:
         carries = [*map(Carry, old, initial, op.body.results), *more]
         stop = op.body.results[-1:] if op.stops else ()
         results = replace([*(carry.new for carry in carries), *outputs, *stop], self.outer)
-        inside = frozenset(x for x in toposort(results, set(self.outer.values())) if x.op is not None)
+        built = set(toposort(results, set(self.outer.values())))
         traced = iter(results)
         carries = [carry._replace(new=next(traced)) for carry in carries]
         stacked = [next(traced) for _ in outputs]
-        return loop(count, dict(zip(rows, sequences)), carries, stacked, next(traced, None), op.truncate, inside)
+        return loop(count, dict(zip(rows, sequences)), carries, stacked, next(traced, None), op.truncate, built)
 
     def recording(self) -> Looped:
         """The loop, with the entries as its outputs."""

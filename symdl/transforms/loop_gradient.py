@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-import symdl
 from symdl import tensor as T
 from symdl.analysis.shapes import are_harmless
 from symdl.control.loops import Carry, constants_in, row_of
@@ -24,22 +23,26 @@ from symdl.transforms.pullbacks import differentiable_inputs
 
 def _carries_with_gradient(op: P.Loop, reached: set[int], outputs: Sequence[Variable]) -> list[int]:
     """Those in `reached`, and all that they or `outputs` depend on, iteration after iteration."""
-    old, written = op.split(op.body.parameters)[1], op.body.results
+    old, results = op.split(op.body.parameters)[1], op.body.results
 
     def sources(x: Variable) -> Sequence[Variable]:
         if not (is_float(x) or x.dtype == "tuple"):
             return ()
-        return [written[old.index(x)]] if x.op is None and x in old else differentiable_inputs(x)
+        return [results[old.index(x)]] if x.op is None and x in old else differentiable_inputs(x)
 
-    seen = reachable([*outputs, *(written[n] for n in reached)], sources)
+    seen = reachable([*outputs, *(results[n] for n in reached)], sources)
     return [n for n, x in enumerate(old) if is_float(x) and (n in reached or x in seen)]
 
 
 class Pulled(NamedTuple):
-    """A gradient, which is zero whatever lies behind it unless the scalar `is_reached` holds."""
+    """A gradient. Where a `mask` is false it is zero, and so is that of whatever lies behind it."""
 
     gradient: Variable
-    is_reached: Variable | None = None
+    mask: Variable | None = None  # a scalar, or of the gradient's rank
+
+
+Seeds = Sequence[tuple[Variable, Variable]]  # variables, each with its gradient
+Differentiate = Callable[[Seeds, Sequence[Variable]], dict[Variable, Pulled]]
 
 
 def _of_initial_states(op: P.Loop, gradients: Mapping[int, Variable], skipped: Variable) -> dict[int, Pulled]:
@@ -64,17 +67,30 @@ def _shaped_as(row: Variable, g: Variable) -> Variable:
     return g if are_harmless(decompose(extents(g))) else P.Reshape(g.broadcastable)(g, *extents(row))
 
 
+def _ever(mask: Variable, x: Variable) -> Carry:
+    """Which elements of `x` any iteration has selected."""
+    shape = [index_constant(1) if flag else n for flag, n in zip(mask.broadcastable, extents(x))]
+    so_far = mask.type.placeholder()
+    return Carry(so_far, T.patternbroadcast(T.zeros(shape, "bool"), mask.broadcastable), so_far | mask)
+
+
 def loop_pullback(
-    node: Variable, op: P.Loop, gradients: Sequence[Variable | None], wanted: Sequence[bool]
+    node: Variable, gradients: Sequence[Variable | None], wanted: Sequence[bool], differentiate: Differentiate
 ) -> list[Pulled | None]:
     """A second loop, which goes through the iterations backwards and recomputes each from the history."""
+    assert isinstance(node.op, P.Loop)
     with scope() as built:
-        built |= constants_in(op.body)
-        return _backwards(node, op, gradients, wanted, built)
+        built |= constants_in(node.op.body)
+        return _backwards(node, node.op, gradients, wanted, differentiate, built)
 
 
 def _backwards(
-    node: Variable, op: P.Loop, gradients: Sequence[Variable | None], wanted: Sequence[bool], built: set[Variable]
+    node: Variable,
+    op: P.Loop,
+    gradients: Sequence[Variable | None],
+    wanted: Sequence[bool],
+    differentiate: Differentiate,
+    built: set[Variable],
 ) -> list[Pulled | None]:
     sequences, initial, constants = op.split(node.inputs[1:])
     rows, old, held = op.split(op.body.parameters)
@@ -107,8 +123,8 @@ def _backwards(
     live = {n: old[n].type.placeholder() for n in _carries_with_gradient(op, reached, [y for y, _ in seeds])}
     seeds += [(op.body.results[n], g) for n, g in live.items()]
     needed = [x for n, x in enumerate(op.body.parameters) if (n - op.sequences in live if x in old else wanted[n])]
-    found = symdl.transforms.gradient.stable_gradients(seeds, needed, ())
-    found = {x: g for x, g in found.items() if is_float(x)}
+    pulled = differentiate(seeds, needed)
+    found = {x: own.gradient for x, own in pulled.items() if is_float(x)}
     if journal.earlier:  # the gradient of such a state is kept in place too
         found = dict(zip(found, with_patched_sums(list(found.values()))))
 
@@ -117,24 +133,29 @@ def _backwards(
         new, later = found.get(old[n], T.zeros_like(g)), of_histories[n]
         start = T.zeros_like(initial[n]) if of_finals[n] is None else of_finals[n]
         steps[old[n]] = Carry(g, start, new if later is None else new + row_for(later))  # type: ignore[arg-type]
+    selected: dict[Variable, Carry] = {}
     for parameter, x in zip(held, constants):
         if parameter in found:
+            if x.op is not None and (mask := pulled[parameter].mask) is not None:
+                selected[parameter] = _ever(mask, x)
             total = parameter.type.placeholder()
             steps[parameter] = Carry(total, T.zeros_like(x), patched(total, found[parameter]))
     stacked = [row for row in rows if row in found]
-    made = [*(carry.new for carry in steps.values()), *(_shaped_as(row, found[row]) for row in stacked)]
+    carries = [*steps.values(), *selected.values()]
+    made = [*(carry.new for carry in carries), *(_shaped_as(row, found[row]) for row in stacked)]
     # A state that has no history is carried back too.
     latest_states = {old[n]: own[op.body.results[n]] for n, own in journal.earlier.items()}
     versions = {x: value for own in journal.earlier.values() for x, value in own.items()}
     versions = dict(zip(versions, replace(list(versions.values()), journal.outer | latest_states)))  # for its shape
     inner = iter(replace(made, dict(zip(held, constants)) | versions))
-    carries = [carry._replace(new=next(inner)) for carry in steps.values()]
+    carries = [carry._replace(new=next(inner)) for carry in carries]
     carries += [Carry(latest_states[old[n]], forward.finals[n], versions[old[n]]) for n in journal.earlier]
     back, _ = stateful_loop(count, reverse_rows, carries, list(inner), built=built)
 
     # A loop of no iterations reads nothing, and only hands on its initial states.
     handed_on, has_run = {old[n] for n in live if of_finals[n] is not None}, iterations > 0
     answer = {x: Pulled(g, None if x in handed_on else has_run) for x, g in zip(steps, back.finals)}
+    answer |= {x: Pulled(answer[x].gradient, mask) for x, mask in zip(selected, back.finals[len(steps) :])}
     if op.truncate >= 0:
         early = _of_initial_states(op, {n: answer[old[n]].gradient for n in live}, iterations - count)
         answer |= {old[n]: pulled for n, pulled in early.items()}

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from symdl import tensor as T
-from symdl.analysis.shapes import Shapes
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.graph.types import NullType
-from symdl.rewrite.engine import node_rule
 from symdl.tensor.callbacks import Gradient
 from symdl.tensor.constants import constant_value
 from symdl.tensor.scalar_op import builtin, same
@@ -64,41 +62,9 @@ def checked_gradients(name: str, inputs: Sequence[Variable], given: Any) -> list
     return gradients
 
 
-class Override(P.Callback):
-    """Gives its last inputs as they are. Only `grad` sees it: no back end does, so it costs nothing."""
-
-    def passed_on(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
-        return self.split(inputs)[1]
-
-    def split(self, inputs: Sequence[P.Part]) -> tuple[Sequence[P.Part], Sequence[P.Part]]:
-        """The arguments of the gradient, and the values."""
-        return inputs[: -len(self.gives)], inputs[-len(self.gives) :]
-
-
-@node_rule("shapes", P.Item)
-def overridden_value(node: Variable, shapes: Shapes) -> Variable | None:
-    """An override changes only the gradient."""
-    assert isinstance(node.op, P.Item)
-    (several,) = node.inputs
-    return several.op.split(several.inputs)[1][node.op.index] if isinstance(several.op, Override) else None
-
-
-class _Rule:
-    def __init__(self, gradient: Gradient, count: int) -> None:
-        self.gradient, self.count = gradient, count
-
-    def values(self, *arrays: Any) -> Sequence[Any]:
-        return arrays[self.count :]
-
-    def __call__(self, inputs: Sequence[Variable], results: Sequence[Variable], given: Any) -> list[Variable | None]:
-        return [*self.gradient(inputs[: self.count], results, given), *[None] * len(results)]
-
-
 def with_gradient(name: str, inputs: Sequence[Any], values: Sequence[Any], gradient: Gradient) -> list[Variable]:
     """`values`, whose gradient goes straight to `inputs` by the rule `gradient`, which is as for a callback."""
-    variables, rule = [T.as_tensor_variable(x) for x in (*inputs, *values)], _Rule(gradient, len(inputs))
-    types = tuple(x.type for x in variables)
-    return P.items(Override(name, rule.values, types, types[len(inputs) :], rule)(*variables))
+    return P.items(P.Call(name, len(inputs), gradient)(*map(T.as_tensor_variable, (*inputs, *values))))
 
 
 def _clipped(inputs: Sequence[Variable], results: Any, gradients: Any) -> list[Variable | None]:

@@ -7,9 +7,7 @@ import networkx as nx
 
 from tests.support.paths import ROOT
 
-STILL_TO_UNTIE = [
-    ("symdl.transforms.loop_gradient", "symdl"),
-]
+STILL_TO_UNTIE = []
 
 
 def imports():

@@ -51,7 +51,7 @@ def _factors(pair: Sequence[Term]) -> list[Term]:
     return factors
 
 
-def _name_and_options(op: P.PythonCall) -> tuple[str, list[str]]:
+def _name_and_options(op: P.PythonCall | P.Call) -> tuple[str, list[str]]:
     name, options = op.name, op.keywords if isinstance(op, P.External) else {}
     if op.user_op is not None and (properties := op.user_op._properties()) is not None:
         name, options = type(op.user_op).__name__, properties
@@ -137,7 +137,7 @@ class Forms(Maker):
                 return self.term("ifelse", parts, B.CHOICE)
             case P.Item(index):
                 return self.view("item", x, f"[{index}]")
-            case P.External() | P.Callback():
+            case P.External() | P.Callback() | P.Call():
                 name, settings = _name_and_options(node.op)  # which may be any name, even a primitive's
                 return self.call(name, *operands, *settings, operation=f"{name}()")
         op: Any = node.op

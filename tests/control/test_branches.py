@@ -1,0 +1,103 @@
+"""A branch makes one pass, computes each costly value once, and hands on results of any shape."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import symdl
+import symdl.tensor as T
+from symdl.graph import primitives as P
+from symdl.ifelse import ifelse
+from symdl.inspecting.kernels import kernels_of
+from symdl.lowering.computation import numbered
+
+W = np.random.default_rng(0).normal(size=(3, 3)) / 2
+X = np.array([0.3, -0.5, 0.8])
+
+
+def test_each_side_writes_the_result_in_one_pass():
+    c, x = T.dscalar(), T.dmatrix()
+    f = symdl.function([c, x], ifelse(c > 0, T.exp(2 * x), T.sin(2 * x)), "FAST_RUN", device="cpu")
+    value = np.ones((300, 300))
+    kernels = kernels_of(f, 1.0, value)
+    assert [sorted(buffer.role for buffer in kernel.buffers) for kernel in kernels] == [["input", "result"]] * 2
+    assert_allclose([f(1, value), f(-1, value)], [np.exp(2 * value), np.sin(2 * value)])
+
+
+def nested(library, choose, h, w, taken):
+    if not len(taken):
+        return h
+    return library.sin(choose(taken[0], lambda: nested(library, choose, library.tanh(h @ w), w, taken[1:]), h * h))
+
+
+def second_derivative(depth):
+    x, w, flags = T.dvector(), T.dmatrix(), T.bvector()
+    y = nested(T, lambda c, then, other: ifelse(c, then(), other), x, w, [flags[n] for n in range(depth)])
+    return symdl.function([x, w, flags], T.grad(T.sqr(T.grad(y.sum(), x)).sum(), [x, w]))
+
+
+def test_second_derivatives_of_nested_conditions(mode):
+    def plain(x, w, taken):
+        return nested(np, lambda c, then, other: then() if c else other, x, w, taken).sum()
+
+    def squared_gradient(x, w, taken):  # by complex steps, which are exact
+        return sum((plain(x + 1e-30j * step, w, taken).imag / 1e-30) ** 2 for step in np.eye(3))
+
+    f = second_derivative(3)
+    for taken in itertools.product([0, 1], repeat=3):
+        dx, dw = np.array([0.2, 0.1, -0.3]) * 1e-5, W.T * 1e-5
+        change = squared_gradient(X + dx, W + dw, taken) - squared_gradient(X - dx, W - dw, taken)
+        of_x, of_w = f(X, W, taken)
+        assert_allclose(of_x @ dx + np.sum(of_w * dw), change / 2, rtol=1e-6)
+
+
+def test_nested_conditions_compute_each_product_once():
+    def products(depth):
+        computation = second_derivative(depth).computation
+        bodies = [computation.runnable]
+        count = 0
+        for roots in bodies:  # a node that two sides hold counts twice
+            known = set(roots.parameters) if isinstance(roots, P.Body) else set()
+            for x in symdl.graph.toposort(getattr(roots, "results", roots), known):
+                count += isinstance(x.op, P.Contract)
+                bodies += x.op.bodies if isinstance(x.op, P.Cond) else []
+        return count, sum(isinstance(x.op, P.Contract) for x in numbered(computation.roots))
+
+    run, written = products(12)
+    assert run == written < 7 * 12
+
+
+def test_a_side_finds_the_extents_of_its_result_by_running_once(mode):
+    calls = []
+    distinct = symdl.as_op([T.dvector], [T.dvector])(lambda v: calls.append(1) or np.unique(v))
+    c, x = T.bscalar(), T.dvector()
+    y = ifelse(c, distinct(x), x[x > 1])
+    f = symdl.function([c, x], [y, T.ones_like(y)])
+    assert [list(v) for v in f(1, [3, 1, 3])] == [[1, 3], [1, 1]]
+    assert [list(v) for v in f(0, [3, 1, 3, 4])] == [[3, 3, 4], [1, 1, 1]]
+    assert len(calls) == 1
+
+
+def test_a_shape_needs_no_side(mode):
+    c, x, i = T.bscalar(), T.dmatrix(), T.lscalar()
+    row = x[i]
+    f = symdl.function([c, x, i], [ifelse(c, row, T.zeros_like(row)), ifelse(c, x[i + 9], x[:, i]).shape])
+    assert [list(v) for v in f(0, np.ones((4, 2)), 7)] == [[0, 0], [4]]
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_stability_rules_see_into_what_a_side_captures(mode, outside):
+    c, x = T.bscalar(), T.dvector()
+    p = T.nnet.sigmoid(x)
+    f = symdl.function([c, x], [ifelse(c, T.log(p), x), p if outside else x])
+    assert list(f(1, [-1000])[0]) == [-1000]
+
+
+def test_a_loop_passes_on_the_mask_of_what_it_holds(mode):
+    w, rows = T.dvector(), T.dmatrix()
+    root = T.sqrt(w)
+    y, _ = symdl.scan(lambda row: T.switch(row > 0, root * row, 0) + T.switch(row > 1, T.log(w), 0), rows)
+    gradient = symdl.function([w, rows], T.grad(y.sum(), w))
+    assert_allclose(gradient([-1, 4, 0], [[0, 1, 0], [-1, 3, 0]]), [0, 1 + 1 / 4, 0])
