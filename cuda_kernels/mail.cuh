@@ -1,5 +1,5 @@
 // These two carry small amounts between pinned host memory and the device. They start sooner than a
-// copy engine, and the host learns that they are done by watching for the stretch's ticket.
+// copy engine, and the host learns that they are done by watching for the launch's ticket.
 extern "C" __global__ void receive(uint4 *inbox, const uint4 *staging, i64 count, volatile i64 *receipt) {
 #pragma unroll 4
   for (int n = threadIdx.x; n < count; n += BLOCK) inbox[n] = staging[n];

@@ -136,7 +136,7 @@ template <class T, class I, int M, int N, int LANES, int ACROSS, int DOWN, bool 
   }
 };
 
-// With a STAGE, that much of the depth at a time passes through shared memory. Each of `parts` takes a stretch of the depth.
+// With a STAGE, that much of the depth at a time passes through shared memory. Each of `parts` takes a range of the depth.
 template <class T, class I, int M, int N, int LANES, int ACROSS, int DOWN, int STAGE, bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH,
           int TAPS, int UNROLL, int SLOTS, bool IS_LONG, class Left, class Right, class Step, class Prepare, class Store>
 __device__ __forceinline__ void tiled_product(I parts, I batches, I rows, I columns, I depth, T *room, Left left, Right right,

@@ -1,6 +1,6 @@
 // Applies writes that may collide, in their order and without atomics, so sums are repeatable and the
-// last write wins. Each of `parts` takes a stretch of the writes. Within it a place belongs to one warp, which
-// looks through the stretch for its own. A write covers `width` elements; apply(part, write, i) handles one.
+// last write wins. Each of `parts` takes a range of the writes. Within it a place belongs to one warp, which
+// looks through the range for its own. A write covers `width` elements; apply(part, write, i) handles one.
 template <int PIECE, class Place, class Apply>
 __device__ __forceinline__ void scatter_in_order(i64 parts, i64 writes, i64 width, i64 owners, Place place, Apply apply) {
   const int lane = threadIdx.x % 32;

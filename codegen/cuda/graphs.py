@@ -1,4 +1,4 @@
-"""Puts a stretch of work on a stream, or captures it as a CUDA graph in which independent launches overlap."""
+"""Puts a command list on a stream, or captures it as a CUDA graph in which independent launches overlap."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _SET_DEPENDENCIES = 1
 
 
 class Launcher:
-    """What a generated stretch calls. With no stream, it only prepares cuBLAS."""
+    """What a generated command list calls. With no stream, it only prepares cuBLAS."""
 
     def __init__(self, device: Device, module: Any, stream: Any, tf32: bool) -> None:
         self.device, self.module, self.stream, self.tf32 = device, module, stream, tf32

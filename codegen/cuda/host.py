@@ -1,8 +1,8 @@
 """Prints the host's half of a routine as Python: extents, checks, and the launches between them.
 
-`run` works out one call. Each stretch of kernels that needs nothing back from the device is a
-function of its own, which the session captures as a CUDA graph. Values that change from call to
-call reach the kernels through a block of device memory, so that the graph stays valid.
+`run` works out one call. Launches that need nothing back from the device in between make a command list: a
+function of its own, which the session captures as a CUDA graph. Values that change from call to call reach
+the kernels through a block of device memory, so that the graph stays valid.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _FORMS = {
 
 
 def runs_on_host(root: Expr, arguments: int) -> bool:
-    def is_easy(expr: Expr) -> bool:
+    def has_python_form(expr: Expr) -> bool:
         if expr.op == "load":
             return expr.param.is_counter(arguments)
         if E.is_float(expr.dtype):  # just enough for the checks on sizes
@@ -43,7 +43,7 @@ def runs_on_host(root: Expr, arguments: int) -> bool:
             expr.op in _FORMS or expr.op in ("const", "symbol", "poly", "cast", "not")
         )
 
-    return all(map(is_easy, E.walk([root])))
+    return all(map(has_python_form, E.walk([root])))
 
 
 class PythonFunction:

@@ -47,13 +47,13 @@ class _RoutinePrinter:
         self.printers: dict[Hashable, tuple[CudaPrinter, list[Buffer | Expr]]] = {}
         # Kernels that are being timed must not overlap.
         self.is_timed = any(isinstance(step, Kernel) and step.role == "tally" for step in program.steps)
-        self.stretches: list[str] = []
+        self.command_lists: list[str] = []
         self.variables: dict[Expr, str] = {}
         self.run = PythonFunction(self.variables.__getitem__)
         self.pointers: dict[Buffer, Expr] = {}
         self.regions: dict[Expr, str] = {}
         self.block_words = self.arenas = self.sites = 0
-        self.waiting: list[Step] = []  # for the next stretch
+        self.waiting: list[Step] = []  # for the next command list
         for position, extent in enumerate(program.extents):
             self._define(extent, f"extents[{position}]")
 
@@ -90,7 +90,8 @@ class _RoutinePrinter:
     def _touching(self, kernel: Kernel, reads: Sequence[str], writes: Sequence[str]) -> str:
         scratch = [s.home.param for s in flat_statements(kernel.body) if isinstance(s, Declare) and s.home is not None]
         changed = [self._region(b) for b in (*written(kernel.body), *scratch) if b.role not in ("local", "shared")]
-        changed += ["clock"] * self.is_timed
+        if self.is_timed:
+            changed.append("clock")
         used = [region for region in map(self._region, buffers_of(kernel)) if region not in changed]
         return f"launcher.touching({(*reads, *used)}, {(*writes, *dict.fromkeys(changed))})"
 
@@ -166,15 +167,15 @@ class _RoutinePrinter:
                 body.line(self._touching(item, ["inbox"] if any(block in x.symbols for x in numbers) else [], []))
                 body.line(f"launcher.kernel({name!r}, {body.value(item.chunks)}, {body.values(numbers)})")
 
-    def _stretch(self, read: Expr | None = None, is_last: bool = False) -> str:
+    def _command_list(self, read: Expr | None = None, is_last: bool = False) -> str:
         """The call that runs the waiting kernels, and then gives the value of the element `read`."""
         fixed: dict[Expr, str] = {}
         words: dict[Expr, int] = {}
         block = E.symbol("block")
         body = PythonFunction(lambda x: "block" if x is block else fixed.setdefault(x, self.variables[x]))
         self._launches(self.waiting, body, block, words)
-        name, self.waiting = f"stretch{len(self.stretches)}", []
-        self.stretches.append(body.text(f"{name}({', '.join(['launcher', 'block', *fixed.values()])})"))
+        name, self.waiting = f"commands{len(self.command_lists)}", []
+        self.command_lists.append(body.text(f"{name}({', '.join(['launcher', 'block', *fixed.values()])})"))
         self.block_words = max(self.block_words, len(words))
         wanted = None
         if read is not None:
@@ -184,7 +185,7 @@ class _RoutinePrinter:
 
     def _flush(self) -> None:
         if self.waiting:
-            self.run.line(self._stretch())
+            self.run.line(self._command_list())
 
     def _is_replayable(self, loop: LoopStep) -> bool:
         """Whether all that the host does for a loop can be done once, before it."""
@@ -243,10 +244,10 @@ class _RoutinePrinter:
                 self._flush()
             else:
                 self.run.line(f"{self.variables[loop.iterations]} += 1")
-                self.run.line(f"if {self._stretch(loop.stop)}: break")
+                self.run.line(f"if {self._command_list(loop.stop)}: break")
 
     def _invoke(self, step: Invoke) -> None:
-        self.run.line(self._stretch())  # even with no kernel, for the arguments must have arrived
+        self.run.line(self._command_list())  # even with no kernel, for the arguments must have arrived
         given = self.run.values([word for buffer, shape in step.inputs for word in (self._pointer(buffer), *shape)])
         self.run.line(f"answers = iter(session.invoke({self.sites}, {step.function}, {given}))")
         self.sites += 1
@@ -278,7 +279,7 @@ class _RoutinePrinter:
             case Let(symbol, value) if runs_on_host(value, self.arguments):
                 self._define(symbol, self.run.value(value))
             case Let(symbol, value):
-                self._define(symbol, self._stretch(value, is_last))
+                self._define(symbol, self._command_list(value, is_last))
 
     def rendered(self) -> Rendered:
         steps = self.program.steps
@@ -290,11 +291,11 @@ class _RoutinePrinter:
             self._step(step, is_last=n > last_work and not is_finished)
             is_finished |= n > last_work and reads
         if not is_finished:
-            self.run.line(self._stretch(is_last=True))
+            self.run.line(self._command_list(is_last=True))
         self.run.line("return 0")
         host = [
             f"BLOCK_WORDS = {self.block_words}",
-            *self.stretches,
+            *self.command_lists,
             self.run.text("run(session, operands, extents, counters)"),
         ]
         module = [TYPEDEFS, skeleton("common"), skeleton("mail"), *self.helpers.values(), *self.kernels.texts.values()]

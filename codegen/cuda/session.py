@@ -1,4 +1,4 @@
-"""Runs one routine on a device: staging, memory, and the replay of its stretches of kernels."""
+"""Runs one routine on a device: staging, memory, and the replay of its command lists."""
 
 from __future__ import annotations
 
@@ -40,9 +40,10 @@ class Session:
     """Keeps a routine's memory from call to call. The device's lock must be held while it is used.
 
     The inbox holds a ticket, the values that change, and then the arguments that came from the host.
-    A stretch is launched kernel by kernel when its addresses and extents are new, captured when they
+    A command list is launched kernel by kernel when its addresses and extents are new, captured when they
     come again, and from then on is one graph launch. The host waits only for what it has to see.
 
+    Its methods answer a routine as `Host` does on a CPU.
     `results` gives each result's dtype, and whether it stays on the device.
     """
 
@@ -189,27 +190,27 @@ class Session:
 
     def launch(
         self,
-        stretch: Callable[..., None],
+        commands: Callable[..., None],
         fixed: tuple[int, ...],
         words: Sequence[int],
         read: tuple[int, str, str] | None,
         is_last: bool,
     ) -> Any:
-        """Starts a stretch. Returns the value at `read`: an address, a dtype and a region."""
+        """Starts a command list. Returns the value at `read`: an address, a dtype and a region."""
         downloads = self._downloads if is_last else ()
         if read:
             address, dtype, region = read
             value = _Download(self._mailbox_address + 8 * _VALUE, address, np.dtype(dtype).itemsize, region)
             downloads = (value, *downloads)
-        # With nothing to wait for, two slots of pinned memory take turns, so that the host can be a stretch ahead.
+        # With nothing to wait for, two slots of pinned memory take turns, so that the host can be a launch ahead.
         slot = 0 if downloads or self._upload > self._block_bytes else self._ticket % 2
-        work = stretch, fixed, self._slots[slot][0], self._upload, downloads
+        work = commands, fixed, self._slots[slot][0], self._upload, downloads
         self._upload = self._block_bytes  # the arguments will be there
         device, graphs = self._device, self._graphs
         graph: Any = graphs.pop(work, False)
         if not graph:
             with device:  # whatever can fail must do so before a shared variable is written
-                stretch(Launcher(device, None, None, self._tf32), self._inbox, *fixed)
+                commands(Launcher(device, None, None, self._tf32), self._inbox, *fixed)
                 enqueue = partial(self._enqueue, *work)
                 graph = None if graph is False else capture(device, self._module.held, self._tf32, enqueue)
             if len(graphs) >= _MOST_GRAPHS:
@@ -229,7 +230,7 @@ class Session:
 
     def _enqueue(
         self,
-        stretch: Callable[..., None],
+        commands: Callable[..., None],
         fixed: tuple[int, ...],
         staging: int,
         upload: int,
@@ -242,7 +243,7 @@ class Session:
             checked(cuda.cuMemcpyHtoDAsync(self._inbox + block, staging + block, upload - block, stream))
             upload = block
         launcher.kernel("receive", 1, (self._inbox, staging, upload // 16, self._mailbox_address + 8 * _RECEIVED))
-        stretch(launcher, self._inbox, *fixed)
+        commands(launcher, self._inbox, *fixed)
         if not downloads:
             return
         launcher.touching(["inbox", "clock", *(download.region for download in downloads)], ())

@@ -33,9 +33,6 @@ class Gpu:
 
     def back_end(self, arguments: int, cache: KernelCache | None) -> BackEnd:
         from symdl.codegen.cuda.routine import render
-        from symdl.codegen.cuda.schedule import schedule
-        from symdl.codegen.ir.structure import Tilings
+        from symdl.codegen.cuda.schedule import Scheduler
 
-        return BackEnd(
-            partial(schedule, gpu=self, tilings=Tilings(), arguments=arguments), partial(render, arguments=arguments)
-        )
+        return BackEnd(Scheduler(self, arguments).schedule, partial(render, arguments=arguments))

@@ -434,7 +434,7 @@ def test_an_update_is_not_lost_to_a_thread_that_was_moving_the_value(monkeypatch
 
 
 def test_capturing_a_long_loop_takes_little_memory(monkeypatch):
-    monkeypatch.setattr("symdl.codegen.cuda.schedule._TINY_TRIP", 0)
+    monkeypatch.setattr("symdl.codegen.cuda.schedule._TINY_ITERATION", 0)
     x = T.dvector()
     f = symdl.function([x], symdl.scan(lambda h: T.tanh(h[::-1] + x), outputs_info=x, n_steps=8000)[0][-1])
     launched = f(np.ones(6))
