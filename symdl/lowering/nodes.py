@@ -180,7 +180,7 @@ class Lowering:
         stretched = [any(a is E.ONE and b is not E.ONE for a, b in zip(own, shape)) for own in shapes]
         args = [(self._repeated(x) if many else self._current(x)).value for x, many in zip(node.inputs, stretched)]
         scalar = op.scalar
-        if scalar is slice_bound and self._guess_in_range(*args):
+        if scalar is slice_bound and not node.ndim and self._guess_in_range(*args):
             return Tensor(shape, args[0])
         if args[-1].dtype == "bool" and scalar not in (and_, or_, xor, invert, switch, CAST):
             args = [E.cast(arg, "int8") for arg in args]

@@ -13,6 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symdl
 import symdl.tensor as T
 from symdl import nn
+from symdl.graph import toposort
+from symdl.graph.primitives import Callback
+from tests.support import library_calls
 from tests.support import release_0_1_0 as release
 from tests.support.c_programs import call_in_c, run_in_c
 from tests.support.derivatives import slopes
@@ -23,6 +26,7 @@ pytestmark = pytest.mark.usefixtures("interpreted")
 FOLDER = DATA / "0.1.0"
 STORED = pickle.loads(lzma.decompress((FOLDER / "pickles.xz").read_bytes()))
 RESULTS = STORED["results"]  # what 0.1.0 went on to compute, where no other library draws the same numbers
+ROUTINES = pickle.loads(lzma.decompress((FOLDER / "routines.xz").read_bytes()))
 
 
 def loaded(name):
@@ -241,3 +245,15 @@ def test_the_pickles_hold_every_kind_and_every_scalar_operation_of_the_release()
         "kinds": set(),
         "scalars": set(),
     }
+
+
+@pytest.mark.parametrize("name", ROUTINES)
+def test_a_library_routine_keeps_its_options_through_a_second_pickle(name):
+    data, wanted = ROUTINES[name]
+    inputs, outputs = pickle.loads(pickle.dumps(pickle.loads(data)))
+    assert not any(isinstance(x.op, Callback) for x in toposort(outputs))
+    if inputs:  # the last output is a gradient, which is now taken again
+        outputs, wanted = [*outputs, T.grad(library_calls.cost_of(outputs[:-1]), *inputs)], [*wanted, wanted[-1]]
+    found = symdl.function(inputs, outputs)(*(library_calls.POINT for _ in inputs))
+    for result, value in zip(found, wanted, strict=True):
+        assert_allclose(result, value, rtol=1e-8, atol=1e-11, strict=True)

@@ -7,9 +7,11 @@ import symdl
 import symdl.tensor as T
 from symdl.gradient import grad_clip, hessian, jacobian
 from symdl.graph import toposort
-from symdl.graph.primitives import Loop
+from symdl.graph.primitives import Callback, Contract, External, Loop
 from symdl.ifelse import ifelse
 from symdl.tensor.correlation import correlate, windows
+from tests.support import library_calls
+from tests.support.derivatives import slopes
 
 x, w, i, k = T.dmatrix("x"), T.dmatrix("w"), T.lvector("i"), T.lscalar("k")
 rng = np.random.default_rng(0)
@@ -78,13 +80,162 @@ def test_a_loop_stays_one_loop(varying):
     [
         lambda: x[:k].sum(0),
         lambda: ifelse(k < 2, x[k + 1], x[0]),  # the branch not taken would be out of range
-        lambda: T.sort(x),
+        lambda: T.unique(i % (k + 1)).sum() * x,
         lambda: symdl.scan(lambda a: (a * 2, symdl.until(a > 9)), None, abs(x[0, 0]), n_steps=20)[0][-1],
         lambda: symdl.scan(lambda a: a * x[0], None, w[0], n_steps=k + 1)[0][-1],
     ],
 )
 def test_examples_that_differ_in_shape_or_path_go_one_by_one(build, mode):
     compare([build()], [x, k], mode)
+
+
+def operations(outputs, kind):
+    return [node.op for node in toposort(outputs) if isinstance(node.op, kind)]
+
+
+def in_loops(outputs, kind):
+    return [op for loop in operations(outputs, Loop) for op in operations(loop.body.results, kind)]
+
+
+@pytest.mark.parametrize("name", library_calls.CALLS)
+def test_a_library_routine_takes_a_stack(name):
+    m, ms = T.dmatrix("m"), T.dtensor3("ms")
+    results = library_calls.CALLS[name](m)
+    outputs = [*results, T.grad(library_calls.cost_of(results), m)]
+    *stacks, gradients = symdl.vectorize(outputs, {m: ms})
+    batched = [*stacks, gradients, T.grad(library_calls.cost_of(stacks), ms)]
+    assert has_loop(batched) == (name in library_calls.LOOPED)
+    values = np.stack([library_calls.POINT, library_calls.POINT[::-1] * 1.1])
+    expected = zip(*map(symdl.function([m], [*outputs, outputs[-1]], mode="FAST_COMPILE"), values))
+    for found, rows in zip(symdl.function([ms], batched, mode="FAST_COMPILE")(values), expected, strict=True):
+        np.testing.assert_allclose(found, np.stack(rows), 1e-8, 1e-10, strict=True)
+
+
+def test_a_sort_after_a_product_is_one_sort_and_one_product(mode):
+    batched = compare([T.sort(T.tanh(x @ w))], [x], mode)
+    assert [len(operations(batched, kind)) for kind in (Contract, External, Loop)] == [1, 1, 0]
+
+
+def test_the_examples_of_a_stack_fail_and_tie_each_on_its_own():
+    a, stack = T.dmatrix("a"), T.dtensor3("stack")
+    values = np.array([np.diag(row) for row in ([1.0, 1, 2], [0, 3, 2], [-1, 4, 9], [np.nan, 1, 2])])
+    vector = T.nlinalg.eigh(a)[1][:, -1]  # which has a gradient, though the other two may have none
+    for y, given in [(T.nlinalg.det(a), values), (T.slinalg.Cholesky(on_error="nan")(a), values), (vector, values[:3])]:
+        ys = symdl.vectorize(y, {a: stack})
+        alone = symdl.function([a], [y, T.grad(y.sum(), a)], mode="FAST_COMPILE")
+        together = symdl.function([stack], [ys, T.grad(ys.sum(), stack)], mode="FAST_COMPILE")
+        for found, rows in zip(together(given), zip(*map(alone, given))):
+            np.testing.assert_allclose(found, rows, atol=1e-12)
+            assert np.isfinite(found[0]).all()
+
+
+def test_derivatives_through_a_solve_share_one_matrix(mode, monkeypatch):
+    v, matrix, value = T.dvector(), STACKS[w][0], rng.normal(size=4)
+    y = T.slinalg.solve(w + T.outer(v, v), T.sin(v))
+    first, gradient = jacobian(y, v), T.grad(y @ y, v)
+    f = symdl.function([v, w], [y, gradient, first, second := hessian(y @ y, v)])
+    assert not has_loop([first, second])
+    expected = [[slopes(lambda at: f(at, matrix)[n][j], value) for j in range(4)] for n in (0, 1)]  # noqa: B023
+    ranks, solve = [], np.linalg.solve
+    monkeypatch.setattr(np.linalg, "solve", lambda a, b: ranks.append(a.ndim) or solve(a, b))
+    np.testing.assert_allclose(f(value, matrix)[2:], expected, 1e-5, 1e-6)
+    assert set(ranks) == {2}
+
+
+class Cubed(symdl.Op):
+    """Its shape is known only when it has run."""
+
+    itypes = otypes = (T.dmatrix,)
+    calls = 0
+
+    def perform(self, node, inputs, output_storage):
+        self.calls += 1
+        output_storage[0][0] = inputs[0] ** 3
+
+    def grad(self, inputs, gradients):
+        return [3 * inputs[0] ** 2 * gradients[0]]
+
+
+class ShapedCubed(Cubed):
+    def infer_shape(self, node, shapes):
+        return shapes
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        lambda h: ShapedCubed()(h),
+        lambda h: Cubed()(h),
+        lambda h: ifelse(h[0, 0] > 0, h, w[:3]),
+        lambda h: h[: k + 1].sum(0) * h,
+        lambda h: ifelse(h[0, 0] > 0, T.exp(h), T.sin(h)),
+        lambda h: ifelse(x.shape[0] > 2, ShapedCubed()(h), h),
+        lambda h: symdl.scan(lambda a: (a * 2, symdl.until(a.max() > 3)), None, abs(h), n_steps=9)[0][-1],
+        lambda h: symdl.scan(lambda a: T.tanh(ShapedCubed()(a)), None, h, n_steps=2)[0][-1],
+    ],
+)
+def test_only_what_cannot_be_batched_is_in_a_loop(middle, mode):
+    y = T.tanh(middle(T.tanh(x @ w)) @ w)
+    batched = compare([y], [x, k], mode)
+    assert len(operations(batched, Contract)) == 2 and not in_loops(batched, Contract)
+    compare(with_gradients([y]), [x, k])
+
+
+def test_a_shape_that_readers_demand_is_checked_and_needs_no_example(mode):
+    op, xs = Cubed(), T.dtensor3()
+    f = symdl.function([xs, w], symdl.vectorize(T.exp(op(x)) + w, {x: xs}))
+    np.testing.assert_allclose(f(STACKS[x], STACKS[x][0]), np.exp(STACKS[x] ** 3) + STACKS[x][0])
+    assert f(STACKS[x][:0], STACKS[x][0]).shape == (0, 3, 4) and op.calls == 5
+    with pytest.raises(ValueError, match=r"has shape \(3, 4\)"):
+        f(STACKS[x], STACKS[x][0].T)
+    with pytest.raises(ValueError, match="same shape"):
+        symdl.vectorize(T.exp(w[:k]), {k: i}).eval({w: STACKS[w][0], i: [1, 2]})
+
+
+def test_a_gradient_goes_back_through_the_loop_of_one_node():
+    xs = T.dtensor3()
+    y = T.tanh(Cubed()(T.tanh(x @ w)).sum(0) + ifelse(x[0, 0] > 0, x[1] @ w, x[2]))
+    cost = T.sin(symdl.vectorize(y, {x: xs})).sum()
+    f = symdl.function([xs, w], [cost, T.grad(cost, w)], mode="FAST_COMPILE")
+    wanted = slopes(lambda at: f(STACKS[x], at)[0], STACKS[w][0])
+    np.testing.assert_allclose(f(STACKS[x], STACKS[w][0])[1], wanted, 1e-5, 1e-7)
+
+
+def test_a_value_with_no_stack_is_computed_once_however_often_it_is_read():
+    ragged = ShapedCubed()(x[: k + 1])
+    centred = ragged - T.tanh(ragged.mean(0))
+    batched = compare([T.exp(centred.max(0)) @ w, ragged.sum(), ragged.shape[1] * x], [x, k])
+    assert len(in_loops(batched, Callback)) == 1 and not in_loops(batched, Contract)
+
+
+def test_a_side_is_computed_only_for_the_examples_that_take_it(mode):
+    op, xs, flag = ShapedCubed(), T.dtensor3(), T.bscalar()
+    cubed = op(x)
+    outputs = [*ifelse(x[0, 0] > 0, [cubed, cubed + 1], [x, x]), ifelse(flag, op(-x), x)]
+    f = symdl.function([xs, flag], symdl.vectorize(outputs, {x: xs}))
+    f(STACKS[x], 0)
+    assert 0 < op.calls == (STACKS[x][:, 0, 0] > 0).sum() < 5
+
+
+def test_a_formula_stays_stable_across_the_edge_of_a_loop():
+    p, large = T.nnet.sigmoid(900 * x), T.exp(900 * x)
+    compare([ifelse(k > 0, T.log(p), T.log(1 - p)), T.log(large[: k + 1].sum(0))], [x, k])
+
+
+def test_a_shared_value_can_still_be_replaced():
+    ks, p = T.lvector(), T.nnet.softmax(w)
+    y = symdl.vectorize(T.log(p[:k]).sum(), {k: ks})
+    f = symdl.function([ks, x], y, givens={p: x}, mode="FAST_COMPILE")
+    np.testing.assert_allclose(f([1, 2], np.exp(np.ones((2, 5)))), [5, 10])
+
+
+def test_a_check_must_pass_for_every_example():
+    ks = T.lvector()
+    y = symdl.vectorize(T.Assert("not positive")(w, k > 0) * k, {k: ks})
+    f = symdl.function([ks, w], y, mode="FAST_COMPILE")
+    assert f([1, 2], [[3]]).tolist() == [[[3]], [[6]]] and f(np.zeros(0, int), [[3]]).shape == (0, 1, 1)
+    with pytest.raises(AssertionError, match="not positive"):
+        f([1, 0], [[3]])
 
 
 def test_a_chosen_gradient_survives_batching():
