@@ -91,15 +91,21 @@ def attributed_to(origin: Origin) -> Iterator[None]:
         _inherited.reset(token)
 
 
-@contextmanager
-def in_pass(origin: Origin) -> Iterator[None]:
-    """The nodes that are made inside derive from one at `origin`. They keep their dtypes, and need no test values."""
-    place, flag = _inherited.set(origin), _is_in_pass.set(True)
-    try:
-        yield
-    finally:
-        _inherited.reset(place)
-        _is_in_pass.reset(flag)
+class in_pass:
+    """The nodes that are made inside derive from one at `origin`. They keep their dtypes, and need no test values.
+
+    Passes enter one for each node, and a generator would take three times as long.
+    """
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        self._place, self._flag = _inherited.set(self._origin), _is_in_pass.set(True)
+
+    def __exit__(self, *_: object) -> None:
+        _inherited.reset(self._place)
+        _is_in_pass.reset(self._flag)
 
 
 def user_error(kind: type[Error], message: str, built: Origin | None = None) -> Error:

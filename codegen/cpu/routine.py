@@ -7,7 +7,7 @@ from itertools import groupby
 
 from symdl.codegen.cache import digest
 from symdl.codegen.cpu.kernels import printed
-from symdl.codegen.cpu.launches import Launch, launching
+from symdl.codegen.cpu.launches import OPERAND, Launch, launching
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.toolchain import HOST_HEADER
 from symdl.codegen.cpu.vector_printer import VectorPrinter
@@ -92,17 +92,19 @@ class _RoutinePrinter(VectorPrinter):
             if offset.op == "const":
                 self.in_arenas[buffer] = f"(i64){arena}", offset.param
 
+    def _word(self, x: Buffer | Expr) -> tuple[str, int]:
+        if isinstance(x, Expr):
+            return f"(i64){self.value(x)}", 0
+        if x.role == "operand":
+            return OPERAND, x.position
+        return self.in_arenas.get(x) or (f"(i64){self.name_of(x)}", 0)
+
     def _launch(self, kernel: Kernel) -> Launch:
         call = kernel.body[0]
         if not isinstance(call, Printed):  # an instrument has added it
             call = printed(kernel, Code(digest(repr(Structure(kernel.body).key))), self.cpu, self.definitions)
         self.codes[call.code.key] = call.code
-        words = [
-            (f"(i64){self.value(x)}", 0)
-            if isinstance(x, Expr)
-            else self.in_arenas.get(x) or (f"(i64){self.name_of(x)}", 0)
-            for x in call.arguments
-        ]
+        words = list(map(self._word, call.arguments))
         name = self.kernels.add(kernel, call.symbol, call.code.functions[call.symbol])
         return Launch(name, words, None if kernel.chunks is E.ONE else str(self.value(kernel.chunks)))
 
@@ -175,7 +177,8 @@ class _RoutinePrinter(VectorPrinter):
             steps = list(grouped)
             if kernels := [step for step in steps if isinstance(step, Kernel)]:
                 self.line(*["host->leave_python(host);"] * (self.is_long and in_python))
-                self.line(*launching(list(map(self._launch, kernels))))
+                most = 60 if self.is_long and not self.depth else 300  # a table costs nanoseconds for each call
+                self.line(*launching(list(map(self._launch, kernels)), most))
             else:
                 for step in steps:
                     self.step(step)

@@ -51,25 +51,36 @@ _INTERNING = new_lock()
 
 
 def _binary(op: str, swap: bool = False) -> Callable[[Expr, Operand], Expr]:
-    return (lambda a, b: apply(op, b, a)) if swap else (lambda a, b: apply(op, a, b))
+    def method(a: Expr, other: Operand) -> Expr:
+        b = other if isinstance(other, Expr) else const(other, a.dtype)
+        return _apply(op, a.dtype, (b, a) if swap else (a, b))
+
+    return method
 
 
 class Expr:
     """One scalar operation on other expressions. `==` is identity; `apply("eq", ...)` compares."""
 
-    __slots__ = ("__weakref__", "args", "cost", "dtype", "is_size", "is_small", "op", "param", "serial", "symbols")
+    __slots__ = (
+        "__weakref__", "args", "cost", "dtype", "has_loads", "is_size", "is_small", "op", "param", "serial", "symbols"
+    )  # fmt: skip
 
     def __init__(self, op: str, dtype: str, args: tuple[Expr, ...], param: Any) -> None:
         self.op, self.dtype, self.args, self.param = op, dtype, args, param
         self.serial = next(_serials)
-        self.cost: int = self.own_cost + sum(arg.cost for arg in set(args))
-        self.symbols: frozenset[Expr] = frozenset().union(*(arg.symbols for arg in args))
+        self.cost, self.has_loads = self.own_cost, op == "load"
+        self.symbols: frozenset[Expr] = frozenset()
+        for arg in set(args):
+            self.cost += arg.cost
+            self.has_loads |= arg.has_loads
+            self.symbols = self.symbols | arg.symbols if self.symbols else arg.symbols
         # A small index cannot wrap around, so algebra on it is sound. A size is small and never negative.
         self.is_small = self.is_size = False
-        if dtype == INDEX and op in ("const", "poly"):
-            self.is_small = all(arg.is_size for arg in args) and all(abs(k) < 1 << 48 for k in terms(self).values())
-        self.is_size = dtype == INDEX and _is_size(self)
-        self.is_small |= self.is_size
+        if dtype == INDEX:
+            if op in ("const", "poly"):
+                self.is_small = all(arg.is_size for arg in args) and all(abs(k) < 1 << 48 for k in terms(self).values())
+            self.is_size = _is_size(self)
+            self.is_small |= self.is_size
 
     __add__, __radd__ = _binary("add"), _binary("add", swap=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
@@ -177,7 +188,7 @@ def terms(expr: Expr) -> Terms:
 
 
 def polynomial(parts: Terms) -> Expr:
-    kept = [(atoms, _wrap(k, INDEX)) for atoms, k in parts.items() if _wrap(k, INDEX)]
+    kept = [(atoms, wrapped) for atoms, k in parts.items() if (wrapped := _wrap(k, INDEX))]
     if not any(atoms for atoms, _ in kept):
         return const(sum(k for _, k in kept))
     if len(kept) == 1 and kept[0][1] == 1 and len(kept[0][0]) == 1:
@@ -229,7 +240,9 @@ ZERO, ONE, TRUE, FALSE = const(0), const(1), const(True, "bool"), const(False, "
 
 def at_most(a: Expr, b: Expr, margin: int = 0) -> bool:
     """Whether a + margin <= b provably holds."""
-    return a.is_small and b.is_small and (b - a - margin).is_size
+    if not (a.is_small and b.is_small):
+        return False
+    return 0 <= b.param - a.param - margin < 1 << 48 if a.op == b.op == "const" else (b - a - margin).is_size
 
 
 _FOLD: dict[str, Callable[..., Any]] = {
@@ -270,7 +283,8 @@ def _simplify_index(op: str, a: Expr, b: Expr) -> Expr | None:
 
 def apply(op: str, *operands: Operand) -> Expr:
     """An operation on operands of one dtype, which plain numbers take on."""
-    dtype = next((x.dtype for x in operands if isinstance(x, Expr)), INDEX)
+    dtypes = [x.dtype for x in operands if isinstance(x, Expr)]
+    dtype = dtypes[0] if dtypes else INDEX
     return _apply(op, dtype, tuple([lift(x, dtype) for x in operands]))
 
 
@@ -352,46 +366,60 @@ def product(factors: Iterable[Expr]) -> Expr:
     return total
 
 
-def walk(roots: Iterable[Expr], skip: Callable[[Expr], bool] = lambda _: False) -> Iterator[Expr]:
+def walk(roots: Iterable[Expr], skip: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each distinct subexpression once, operands first, without recursion."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        expr, expanded = stack.pop()
-        if expanded:
+    waiting: list[tuple[Expr, Iterator[Expr]]] = []  # each with those that come after it
+    pending = iter(list(roots))
+    while True:
+        for expr in pending:
+            if expr not in seen and not (skip and skip(expr)):
+                seen.add(expr)
+                if expr.args:
+                    waiting.append((expr, pending))
+                    pending = iter(expr.args)
+                    break
+                yield expr
+        else:
+            if not waiting:
+                return
+            expr, pending = waiting.pop()
             yield expr
-        elif expr not in seen and not skip(expr):
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend((arg, False) for arg in reversed(expr.args))
+
+
+@lru_cache(1 << 12)  # the layers of a deep model have the same offsets
+def _rebuilt_polynomial(poly: Expr, args: tuple[Expr, ...]) -> Expr:
+    new = dict(zip(poly.args, args))
+    return sum((product(new[atom] for atom in atoms) * k for atoms, k in poly.param), ZERO)
 
 
 def _rebuild(expr: Expr, args: tuple[Expr, ...]) -> Expr:
     if expr.op == "poly":
-        new = dict(zip(expr.args, args))
-        return sum((product(new[atom] for atom in atoms) * k for atoms, k in expr.param), ZERO)
+        return _rebuilt_polynomial(expr, args)
     if expr.op == "select":
         return select(*args)
     if expr.op in ("opaque", "group"):
         return (opaque if expr.op == "opaque" else grouped)(args[0])
     if expr.op == "cast":
         return cast(args[0], expr.dtype)
-    return apply(expr.op, *args) if expr.op in _FOLD else intern(expr.op, expr.dtype, args, expr.param)
+    return _apply(expr.op, args[0].dtype, args) if expr.op in _FOLD else intern(expr.op, expr.dtype, args, expr.param)
 
 
-def rewrite(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
+def rewrite(root: Expr, change: Callable[[Expr], Expr], skip: Callable[[Expr], bool] | None = None) -> Expr:
     """Rebuilds bottom-up, passing each subexpression through `change`."""
     done: dict[Expr, Expr] = {}
-    for expr in walk([root]):
-        args = tuple(done.get(arg, arg) for arg in expr.args)
+    for expr in walk([root], skip):
+        args = tuple(map(done.get, expr.args, expr.args))
         done[expr] = change(expr if args == expr.args else _rebuild(expr, args))
     return done.get(root, root)
 
 
 def substitute(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
     """Replaces symbols, all at once."""
-    changed = {key for key, value in values.items() if key is not value}
-    return _replace(root, values, lambda expr: expr.op == "symbol" or expr.symbols.isdisjoint(changed))
+    changed = {key: values[key] for key in root.symbols if values.get(key, key) is not key}
+    if not changed:
+        return root
+    return _replace(root, changed, lambda expr: expr.op == "symbol" or expr.symbols.isdisjoint(changed))
 
 
 def replace(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
@@ -399,14 +427,15 @@ def replace(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
     return _replace(root, values, values.__contains__)
 
 
-def _replace(root: Expr, values: Mapping[Expr, Expr], is_settled: Callable[[Expr], bool]) -> Expr:
+def _replace(root: Expr, values: Mapping[Expr, Expr], is_final: Callable[[Expr], bool]) -> Expr:
     done = dict(values)
-    for expr in walk([root], is_settled):
-        args = tuple(done.get(arg, arg) for arg in expr.args)
+    for expr in walk([root], is_final):
+        args = tuple(map(done.get, expr.args, expr.args))
         done[expr] = expr if args == expr.args else _rebuild(expr, args)
     return done.get(root, root)
 
 
+@lru_cache(1 << 12)
 def estimate(extent: Expr) -> int:
     """A typical value of an extent."""
     guess = static(
@@ -415,6 +444,7 @@ def estimate(extent: Expr) -> int:
     return UNKNOWN_EXTENT if guess is None else max(int(guess), 0)
 
 
+@lru_cache(1 << 12)
 def stride(offset: Expr, var: Expr) -> Expr | None:
     """How far `offset` moves when `var` grows by one, or None if that is not constant."""
     step: Terms = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Literal
 
 from symdl.codegen.ir import expr as E
@@ -38,7 +38,7 @@ class Buffer:
         """Its axes as they lie in memory."""
         return sorted(range(len(self.shape)), key=lambda n: n == self.innermost)
 
-    @property
+    @cached_property
     def size(self) -> Expr:
         return count(self.shape)
 
@@ -88,14 +88,21 @@ def padded(shape: Sequence[Expr]) -> tuple[Expr, ...]:
 
 
 def offset_of(load: Expr) -> Expr:
-    buffer = load.param
-    if buffer.innermost is None or len(load.args) == 1:
-        return flat_offset(buffer.shape, load.args)
-    return flat_offset([buffer.shape[n] for n in buffer.order], [load.args[n] for n in buffer.order])
+    return load.args[0] if len(load.args) == 1 else _offset(load.param.shape, load.param.innermost, load.args)
+
+
+@lru_cache(1 << 12)  # the layers of a deep model have the same offsets
+def _offset(shape: tuple[Expr, ...], innermost: int | None, index: tuple[Expr, ...]) -> Expr:
+    order = sorted(range(len(shape)), key=lambda n: n == innermost)
+    return flat_offset([shape[n] for n in order], [index[n] for n in order])
+
+
+def _has_no_loads(expr: Expr) -> bool:
+    return not expr.has_loads
 
 
 def loads(roots: Iterable[Expr]) -> list[Expr]:
-    return [expr for expr in E.walk(roots) if expr.op == "load"]
+    return [expr for expr in E.walk(roots, _has_no_loads) if expr.op == "load"]
 
 
 def identity(combine: str, dtype: str, is_running: bool = False) -> Expr:
@@ -197,11 +204,14 @@ class Stage:
 
     def with_loads(self, change: Callable[[Expr], Expr]) -> Stage:
         """Passes every memory access, the target's included, through `change`."""
-        return self.changed(lambda root: E.rewrite(root, lambda e: change(e) if e.op == "load" else e))
+        return self.changed(lambda root: E.rewrite(root, lambda e: change(e) if e.op == "load" else e, _has_no_loads))
 
     def renamed(self, names: dict[Expr, Expr]) -> Stage:
         return replace(
-            self.substituted(names),
+            self,
+            target=E.substitute(self.target, names),
+            value=E.substitute(self.value, names),
+            place=None if self.place is None else E.substitute(self.place, names),
             domain={names.get(var, var): extent for var, extent in self.domain.items()},
             reduced=frozenset(names.get(var, var) for var in self.reduced),
         )

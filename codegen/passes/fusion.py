@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
@@ -24,12 +25,16 @@ _MOST_SIBLINGS = 32
 
 # For each member of a group, the axes of its own that the group's shared loops run over.
 Group = dict[Stage, tuple[Expr, ...]]
+# For each stage, the index of the loop that runs over each of its axes, as far as loops have been chosen.
+Indices = dict[Stage, dict[Expr, Expr]]
 # Whether a target gains if a stage joins a kernel's group, along these axes.
 Welcome = Callable[[Stage, tuple[Expr, ...], Group], bool]
 
 
 def memory_order(stage: Stage, free: Sequence[Expr]) -> list[Expr]:
     """Axes from the largest stride to the smallest, in the access that covers most of them."""
+    if len(free) < 2:
+        return list(free)
     offsets = [offset_of(access) for access in (stage.target, *stage.loads)]
     widest = max(offsets, key=lambda offset: len(offset.symbols.intersection(free)))
 
@@ -43,10 +48,10 @@ def memory_order(stage: Stage, free: Sequence[Expr]) -> list[Expr]:
 class _Scheduler:
     """Splits stages into groups that share their next loop, in an order that their data allows."""
 
-    def __init__(
-        self, stages: Sequence[Stage], bound: frozenset[Expr], last: set[Stage], welcomes: Welcome | None = None
-    ) -> None:
-        self.bound, self.last, self.welcomes = bound, last, welcomes
+    def __init__(self, stages: Indices, last: Container[Stage] = (), welcomes: Welcome | None = None) -> None:
+        self.last, self.welcomes = last, welcomes
+        self.free = {stage: [var for var in stage.domain if var not in bound] for stage, bound in stages.items()}
+        self.topics = {stage: self._topics(stage) for stage in stages}
         self.position = {stage: n for n, stage in enumerate(stages)}
         self.writer = {stage.out: stage for stage in stages if not stage.is_piece}
         self.needs = {s: [self.writer[b] for b in s.reads if b in self.writer] for s in stages}
@@ -54,7 +59,7 @@ class _Scheduler:
         self.pieces: dict[Buffer, list[Stage]] = defaultdict(list)
         self.awaited: Counter[Stage] = Counter()  # how many buffers in pieces each stage still waits for
         self.waiters: dict[Stage, list[Stage]] = defaultdict(list)  # by the last piece that they wait for
-        for stage in () if bound else stages:
+        for stage in () if any(stages.values()) else stages:
             for buffer in filter(self.pieces.get, stage.reads):
                 self.awaited[stage] += 1
                 self.waiters[self.pieces[buffer][-1]].append(stage)
@@ -72,20 +77,16 @@ class _Scheduler:
         for stage in stages:
             self._offer(stage)
 
-    def _free(self, stage: Stage) -> list[Expr]:
-        return [var for var in stage.domain if var not in self.bound]
-
     def _topics(self, stage: Stage) -> list[Buffer | None]:
         """What makes stages worth fusing though neither feeds the other: shared data, or no loop."""
-        if not self._free(stage):
-            return [None]
-        return [load.param for load in stage.loads if not load.symbols.isdisjoint(self._free(stage))]
+        free = self.free[stage]
+        return [load.param for load in stage.loads if not load.symbols.isdisjoint(free)] if free else [None]
 
     def _offer(self, stage: Stage) -> None:
         if stage not in self.done and not self.awaited[stage] and all(need in self.done for need in self.needs[stage]):
             # Small stages go first, so that a large loop finds all that it could absorb ready.
             heapq.heappush(self.queue, (stage in self.last, stage.work, self.position[stage], stage))
-            for topic in self._topics(stage):
+            for topic in self.topics[stage]:
                 self.ready[topic][stage] = None
 
     def next_loops(self, stage: Stage) -> list[tuple[Expr, ...]]:
@@ -93,7 +94,7 @@ class _Scheduler:
         if stage not in self._next_loops:
             found: list[tuple[Expr, ...]] = []
             outside = 1
-            for var in memory_order(stage, self._free(stage)):
+            for var in memory_order(stage, self.free[stage]):
                 if outside <= _SHORT:
                     found.append((var,))
                 outside *= E.estimate(stage.domain[var])
@@ -134,12 +135,13 @@ class _Scheduler:
         members, cost = [seed], seed.value.cost
         for member in members:
             candidates = list(self.readers[member])
-            for topic in self._topics(member):
-                siblings = (stage for stage, _ in zip(self.ready[topic], range(_MOST_SIBLINGS)))
+            for topic in self.topics[member]:
+                siblings = islice(self.ready[topic], _MOST_SIBLINGS)
                 candidates += [s for s in siblings if topic is None or (s in self.last) == (seed in self.last)]
             for stage in candidates:
-                waiting = any(need not in self.done and need not in group for need in self.needs[stage])
-                if stage in group or waiting or cost + stage.value.cost > _KERNEL_COST:
+                if stage in group or cost + stage.value.cost > _KERNEL_COST:
+                    continue
+                if any(need not in self.done and need not in group for need in self.needs[stage]):
                     continue
                 if (joined := self._join(stage, seed, group)) is not None:
                     group[stage] = joined
@@ -176,7 +178,7 @@ class _Scheduler:
             group = self._best_group(seed)
             self.done.update(group)
             for stage in group:
-                for topic in self._topics(stage):
+                for topic in self.topics[stage]:
                     self.ready[topic].pop(stage, None)
             for stage in dict.fromkeys([reader for member in group for reader in self._released_by(member)]):
                 self._offer(stage)
@@ -194,22 +196,25 @@ def _forwarded(run: Sequence[Stage]) -> Iterator[Stage]:
         yield stage
 
 
-def _loops(group: Group, bound: frozenset[Expr] = frozenset()) -> tuple[Loop | Stage, ...]:
+def _loops(group: Group, outside: Indices) -> tuple[Loop | Stage, ...]:
     seed, own = next(iter(group.items()))
     shared = {E.symbol("i"): seed.domain[var] for var in own}
-    stages = [stage.renamed(dict(zip(axes, shared))) for stage, axes in group.items()]
-    if not shared or seed.kind in ("write", "scan", "product"):
-        return nested(shared, *_forwarded(stages))
-    inner = bound.union(shared)
-    return nested(shared, *(item for part in _Scheduler(stages, inner, set()).groups() for item in _loops(part, inner)))
+    indices = {stage: outside[stage] | dict(zip(axes, shared)) for stage, axes in group.items()}
+    is_innermost = all(len(names) == len(stage.domain) for stage, names in indices.items()) and len(group) == 1
+    if not shared or is_innermost or seed.kind in ("write", "scan", "product"):
+        return nested(shared, *_forwarded([stage.renamed(names) for stage, names in indices.items()]))
+    return nested(shared, *(item for part in _Scheduler(indices).groups() for item in _loops(part, indices)))
 
 
 def nest_of(stage: Stage) -> Nest:
-    return Nest(_loops(next(_Scheduler([stage], frozenset(), set()).groups())))
+    outermost: Indices = {stage: {}}
+    return Nest(_loops(next(_Scheduler(outermost).groups()), outermost))
 
 
 def _localize(nest: Nest, private: set[Buffer]) -> Nest:
     """Turns buffers that only this nest uses into locals, without the axes of the loops around them."""
+    if private.isdisjoint(stage.out for stage in nest.stages):
+        return nest
     read = {buffer for stage in nest.stages for buffer in stage.reads}
     homes: dict[Buffer, tuple[Loop, ...]] = {}
     written: dict[Buffer, tuple[Expr, ...]] = {}
@@ -240,8 +245,10 @@ def _localize(nest: Nest, private: set[Buffer]) -> Nest:
             if isinstance(item, Loop) or item.out not in private  # what is left of a forwarded value
         )
 
-    body = map_stages(nest.body, lambda stage: stage.with_loads(shrink)) if shrunk else nest.body
-    return Nest(declare(body))
+    def with_locals(stage: Stage) -> Stage:
+        return stage if shrunk.keys().isdisjoint([stage.out, *stage.reads]) else stage.with_loads(shrink)
+
+    return Nest(declare(map_stages(nest.body, with_locals)))
 
 
 def _best_left_for_last(stages: Sequence[Stage], new_values: set[Buffer]) -> set[Stage]:
@@ -267,8 +274,9 @@ def fuse(flow: Dataflow, welcomes: Welcome | None = None) -> Program:
         unwritten = Counter(stage.out for stage in segment.stages)
         checks = [(check, buffers_of(check)) for check in segment.checks][::-1]
         last = _best_left_for_last(segment.stages, new_values)
-        for group in _Scheduler(segment.stages, frozenset(), last, welcomes).groups():
-            steps.append(Nest(_loops(group)))
+        outermost: Indices = {stage: {} for stage in segment.stages}
+        for group in _Scheduler(outermost, last, welcomes).groups():
+            steps.append(Nest(_loops(group, outermost)))
             unwritten.subtract(stage.out for stage in group)
             while checks and not any(unwritten[buffer] for buffer in checks[-1][1]):
                 steps.append(checks.pop()[0])

@@ -79,7 +79,7 @@ def label(x: Variable) -> str:
 class _Collector:
     def __init__(self, given: Container[Variable] = ()) -> None:
         self.shapes = Shapes(given)
-        self.compared: set[frozenset[Variable]] = set()
+        self.alike: dict[Variable, Variable] = {}  # for an extent, another that a check has compared it with
 
     def _numbers(self, evaluate: Evaluate, shape: Sequence[Variable]) -> tuple[int | None, ...]:
         return tuple(None if number is None else int(number) for number in map(evaluate, shape))
@@ -107,13 +107,22 @@ class _Collector:
 
         return Check(node, condition, error, explain)
 
+    def _representative(self, n: Variable) -> Variable:
+        """The same for all extents that the checks so far hold equal."""
+        while n in self.alike:
+            parent = self.alike[n]
+            self.alike[n] = self.alike.get(parent, parent)  # which keeps the paths short
+            n = parent
+        return n
+
     def _equal(self, node: Variable, pairs: Sequence[tuple[Variable, int]], problem: str) -> Iterator[Check]:
         """Checks that some axes, each given with its tensor, have one length."""
         for other, axis in pairs[1:]:
             lengths = self.shapes[pairs[0][0]][pairs[0][1]], self.shapes[other][axis]
-            if lengths[0] is not lengths[1] and frozenset(lengths) not in self.compared:
-                self.compared.add(frozenset(lengths))
-                yield self.on_shapes(node, T.eq(*lengths), problem, [pairs[0][0], other])
+            first, second = map(self._representative, lengths)
+            if first is not second:
+                self.alike[second] = first
+                yield self.on_shapes(node, P.Map(T.eq, "bool")(*lengths), problem, [pairs[0][0], other])
 
     def _new_extents(self, node: Variable, extents: Sequence[Variable]) -> Iterator[Check]:
         for n in extents:
@@ -169,7 +178,7 @@ class _Collector:
         shapes = self.shapes
         match node.op:
             case P.Map(scalar):
-                for axis in range(node.ndim if rest else 0):
+                for axis in range(node.ndim if sum(not all(y.broadcastable) for y in node.inputs) > 1 else 0):
                     problem = (
                         f"the operands of {scalar.name} differ on axis {axis}, and only broadcastable axes stretch"
                     )

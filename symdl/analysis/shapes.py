@@ -71,8 +71,11 @@ class Shapes:
     def __getitem__(self, x: Variable) -> Shape:
         if x not in self._known:
             for node in toposort([x], self._known, lambda y: () if y in self._given else y.inputs):
+                if not node.ndim:
+                    self._known[node] = []
+                    continue
                 with in_pass(node.origin):
-                    shape = self._infer(node) if node.ndim else ()
+                    shape = self._infer(node)
                 self._known[node] = [self.one if flag else n for flag, n in zip(node.broadcastable, shape, strict=True)]
         return self._known[x]
 
@@ -85,6 +88,9 @@ class Shapes:
 
     def broadcast(self, inputs: Sequence[Variable]) -> Shape:
         """The shape that operands of one rank agree on."""
+        spanning = [x for x in inputs if not all(x.broadcastable)]
+        if len(spanning) == 1:
+            return self[spanning[0]]
         axes = zip(*(zip(self[x], x.broadcastable) for x in inputs))
         return [_agreed([n for n, flag in axis if not flag] or [self.one]) for axis in axes]
 

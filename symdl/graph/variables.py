@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,7 +15,7 @@ import numpy as np
 
 from symdl import hooks
 from symdl.configuration import config
-from symdl.errors import attributed_to, is_in_pass, user_error, user_line
+from symdl.errors import attributed_to, in_pass, is_in_pass, user_error, user_line
 from symdl.graph.operators import Operators, equal, python_value, unequal
 from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType, TupleType
@@ -168,13 +169,14 @@ class Variable(Operators, Storable):
 
     def recomputed(self, inputs: Sequence[Variable]) -> Variable:
         """A new variable for the same operation, on inputs of the same types."""
-        twin = Variable(self.type, self.op, inputs, self.name)
-        twin.origin, twin.literals, twin.mentions = self.origin, self.literals, self.mentions
+        with in_pass(self.origin):
+            twin = Variable(self.type, self.op, inputs, self.name)
+        twin.literals, twin.mentions = self.literals, self.mentions
         return twin
 
     def with_inputs(self, inputs: Sequence[Variable]) -> Variable:
         """The same, but this very variable if the inputs are its own."""
-        return self if all(new is old for new, old in zip(inputs, self.inputs)) else self.recomputed(inputs)
+        return self if all(map(operator.is_, inputs, self.inputs)) else self.recomputed(inputs)
 
     def clone(self) -> Variable:
         """A variable with this type and name and no owner. A constant keeps its data, a shared variable its storage."""

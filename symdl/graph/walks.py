@@ -16,16 +16,20 @@ def toposort(
     """Everything that `roots` depend on, inputs first. What is `known` is left out, with all behind it."""
     order: list[Variable] = []
     seen: set[Variable] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        variable, expanded = stack.pop()
-        if expanded:
+    waiting: list[tuple[Variable, Iterator[Variable]]] = []  # each with those that come after it
+    pending = iter(list(roots))
+    while True:
+        for variable in pending:
+            if variable not in seen and variable not in known:
+                seen.add(variable)
+                waiting.append((variable, pending))
+                pending = iter(sources(variable))
+                break
+        else:
+            if not waiting:
+                return order
+            variable, pending = waiting.pop()
             order.append(variable)
-        elif variable not in seen and variable not in known:
-            seen.add(variable)
-            stack.append((variable, True))
-            stack += [(source, False) for source in reversed(sources(variable))]
-    return order
 
 
 def depending_on(sources: Iterable[Variable], order: Sequence[Variable]) -> set[Variable]:

@@ -44,6 +44,7 @@ def _lowered(computation: Computation, variant: Variant, target: Target, tracks_
     return lowering
 
 
+@without_collections()
 def generate(
     computation: Computation,
     variant: Variant,
@@ -58,7 +59,7 @@ def generate(
     lap("prepare")
     computation.optimized  # noqa: B018
     lap("rewrite")
-    with GENERATING, without_collections():
+    with GENERATING:
         lowering = _lowered(computation, variant, target, bool(instrument and instrument.tracks_places))
         lowered, operands = lowering.builder.finish(), [*computation.leaves, *lowering.constants]
         lap("lower")

@@ -82,12 +82,14 @@ class Lowering:
         raise NotImplementedError
 
     def _canonical(self, shape: Sequence[Expr]) -> tuple[Expr, ...]:
-        return tuple(map(self.builder.canonical, shape))
+        return tuple([self.builder.canonical(n) if n.symbols else n for n in shape])
 
     def _current(self, x: Variable) -> Tensor:
         if x not in self.tensors:
             self.tensors[x] = self._leaf(x)
-        return replace(self.tensors[x], shape=self._canonical(self.tensors[x].shape))
+        tensor = self.tensors[x]
+        shape = self._canonical(tensor.shape)
+        return tensor if shape == tensor.shape else replace(tensor, shape=shape)
 
     def _extent(self, n: Variable) -> Expr:
         return self.builder.as_extent(self._current(n).value)
@@ -95,7 +97,7 @@ class Lowering:
     def _maybe_materialized(self, node: Variable, tensor: Tensor) -> Tensor:
         """Gives a value memory, or a name, where that beats computing it wherever it is used."""
         value, tensor = tensor.value, Tensor(tensor.shape, tensor.value, self._source(node))
-        if not node.ndim and not E.is_float(node.dtype) and not loads([value]):
+        if not node.ndim and not E.is_float(node.dtype) and not value.has_loads:
             if value.dtype == E.INDEX:
                 return replace(tensor, value=self.builder.as_extent(value))
             return tensor if value.cost <= _MOST_INLINED_COST else replace(tensor, value=self.builder.name(value))
@@ -175,10 +177,11 @@ class Lowering:
         raise NotImplementedError(f"{node.op} has no native form")
 
     def _map(self, node: Variable, op: P.Map) -> Tensor:
-        shapes = [self._current(x).shape for x in node.inputs]
-        shape = _common_shape(shapes)
-        stretched = [any(a is E.ONE and b is not E.ONE for a, b in zip(own, shape)) for own in shapes]
-        args = [(self._repeated(x) if many else self._current(x)).value for x, many in zip(node.inputs, stretched)]
+        operands = [self._current(x) for x in node.inputs]
+        shape, args = _common_shape([operand.shape for operand in operands]), []
+        for x, operand in zip(node.inputs, operands):
+            is_stretched = operand.value.symbols and operand.shape.count(E.ONE) > shape.count(E.ONE)
+            args.append((self._repeated(x) if is_stretched else operand).value)
         scalar = op.scalar
         if scalar is slice_bound and not node.ndim and self._guess_in_range(*args):
             return Tensor(shape, args[0])

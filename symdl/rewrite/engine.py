@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -68,11 +67,8 @@ class Rewriter:
     """With `merge`, equal computations become one node. A replacement keeps the type and shape of the original."""
 
     def __init__(self, rules: Iterable[Rule], merge: bool = True) -> None:
-        self.rules: dict[object, list[Rule]] = defaultdict(list)
-        self.custom: dict[object, list[Rule]] = defaultdict(list)
-        for rule in rules:
-            for kind in rule.tracks:
-                (self.rules if rule.is_builtin else self.custom)[kind].append(rule)
+        self.rules = sorted(rules, key=lambda rule: (rule.is_builtin, None not in rule.tracks))
+        self._rules_by_kind: dict[object, list[Rule]] = {}
         self.merge = merge
         self._scope: object = None
         self._bodies: dict[P.Body, P.Body] = {}
@@ -89,7 +85,7 @@ class Rewriter:
             key = node.op, frozenset(node.inputs) if commutes else node.inputs
         elif isinstance(node, Constant) and node.data.nbytes <= _MOST_COMPARED_BYTES:
             key = node.dtype, node.data.shape, node.data.tobytes(), node.literals is None
-        return self._seen.setdefault(key, node) if self.merge else node
+        return self._seen.setdefault(key, node)
 
     def _rewritten(self, body: P.Body) -> P.Body:
         outer, self._scope = self._scope, body.identity
@@ -105,7 +101,7 @@ class Rewriter:
             return self._rewritten(dataclasses.replace(body, conditions=roots[:count], results=roots[count:]))
 
     def _with_rewritten_bodies(self, node: Variable) -> Variable:
-        if not isinstance(node.op, P.ControlFlow) or not self.merge:
+        if not isinstance(node.op, P.ControlFlow):
             return node
         if isinstance(node.op, P.Cond):
             sides = [self._rewritten_side(body, node.inputs[1:]) for body in node.op.bodies]
@@ -128,13 +124,16 @@ class Rewriter:
     def _replacement(self, node: Variable) -> Variable | None:
         if node.op is None:
             return None
-        kind = kind_of(node)
+        if (kind := kind_of(node)) not in self._rules_by_kind:
+            self._rules_by_kind[kind] = [rule for rule in self.rules if None in rule.tracks or kind in rule.tracks]
+        if not (rules := self._rules_by_kind[kind]):
+            return None
         with in_pass(node.origin):
-            for rule in (*self.custom[None], *self.custom[kind], *self.rules[None], *self.rules[kind]):
+            for rule in rules:
                 if (new := rule.change(node, self.shapes)) is not None:
                     self.log.append(Firing(rule, node, new, self._conformed(new, node), self._scope))
                     if not rule.is_builtin:
-                        self._unchecked += self.log[-1:]
+                        self._unchecked.append(self.log[-1])
                     return self.log[-1].conformed
         return None
 
@@ -174,7 +173,9 @@ class Rewriter:
             elif missing := [x for x in old.inputs if x not in done]:
                 stack += reversed(missing)
             else:
-                node = self._merged(self._with_rewritten_bodies(old.with_inputs([done[x] for x in old.inputs])))
+                node = old.with_inputs([done[x] for x in old.inputs])
+                if self.merge:
+                    node = self._merged(self._with_rewritten_bodies(node))
                 if node not in done and (replacement := self._replacement(node)) is not None:
                     awaiting[old] = node, replacement
                     stack.append(replacement)

@@ -14,7 +14,7 @@ from symdl.codegen.ir.dtypes import DTYPES, of_kinds
 from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.graph.types import TensorType
-from symdl.rewrite.engine import RULES, Change, Rule
+from symdl.rewrite.engine import RULES, Change, Rule, kind_of
 from symdl.tensor.constants import constant_value
 from symdl.tensor.conversion import is_float
 from symdl.tensor.elementwise import identity
@@ -86,12 +86,25 @@ def _match(pattern: Variable, node: Variable, bound: Bindings, deep: bool) -> It
     elif is_map(node, pattern.op.scalar):
         for inputs in [node.inputs, node.inputs[::-1]] if pattern.op.scalar.commutes else [node.inputs]:
             yield from _match_all(pattern.inputs, inputs, bound, deep)
-    elif deep:
+    elif deep and _shows_its_input(node):
         source, show = behind_views(node)
         varying = [x for x in source.inputs if constant_value(x) is None]
         if is_map(source, pattern.op.scalar) and len(varying) == 1 and varying[0].broadcastable == source.broadcastable:
             shown = [show(x) if x in varying else constant_value(x) for x in source.inputs]
             yield from _match(pattern, pattern.op.scalar(*shown), bound, deep)
+
+
+def _may_match(pattern: Variable, node: Variable) -> bool:
+    """A quick look at the operands, which spares most nodes the search."""
+    for wanted in pattern.inputs:
+        if isinstance(wanted.op, P.Map) or isinstance(wanted, Constant):
+            kinds = (kind_of(wanted), CAST, identity)
+            for x in node.inputs:
+                if kind_of(x) in kinds or isinstance(x.op, P.View):
+                    break
+            else:
+                return False
+    return True
 
 
 def holes_for(sides: Identity, kinds: str) -> list[Variable]:
@@ -109,8 +122,10 @@ def matcher(sides: Identity, kinds: str, traced: Callable[[], Traced], deep: boo
         if node.dtype not in dtypes:
             return None
         holes, patterns = traced()
-        bound = next((found for pattern in patterns for found in _match(pattern, node, {}, deep)), None)
-        return None if bound is None else sides(*(bound[hole] for hole in holes))[1]
+        for pattern in patterns:
+            for bound in _match(pattern, node, {}, deep) if _may_match(pattern, node) else ():
+                return sides(*(bound[hole] for hole in holes))[1]
+        return None
 
     return change
 
