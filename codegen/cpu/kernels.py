@@ -25,7 +25,7 @@ from symdl.codegen.printer import Value, ctype
 class Surroundings(NamedTuple):
     """What tiling knows of the loop around a nest: the buffers that it leaves alone, and whether it runs at all."""
 
-    fixed: Container[Buffer] = ()
+    invariant: Container[Buffer] = ()
     is_entered: Expr = E.TRUE
 
 
@@ -33,7 +33,7 @@ def tile(body: Body, cpu: Cpu, around: Surroundings) -> list[Kernel]:
     """Those whose role is packing are to run once, before the loop."""
     if next(leaves(body))[0].kind != "product":
         return tile_transposition(body, cpu) or tile_loops(body, cpu)
-    early, kernels = tile_product(body, cpu, around.fixed)
+    early, kernels = tile_product(body, cpu, around.invariant)
     return [*(replace(kernel, body=[If(around.is_entered, kernel.body)], role="packing") for kernel in early), *kernels]
 
 
@@ -69,7 +69,7 @@ class KernelMaker:
             key = digest(repr((cpu, structure.key)))
             return self._stored(key) or self._made(tile(body, cpu, around), Code(key), cpu, structure)
 
-        kernels = self._tilings.kernels(nest, (cpu.grain, around.is_entered), around.fixed.__contains__, template)
+        kernels = self._tilings.kernels(nest, (cpu.grain, around.is_entered), around.invariant.__contains__, template)
         return [replace(kernel, nests=(nest,)) for kernel in kernels]
 
     def _stored(self, key: str) -> Template | None:

@@ -8,17 +8,10 @@ from symdl.codegen.cache import KernelCache
 from symdl.codegen.cpu.kernels import KernelMaker, Surroundings
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.ir.nests import Nest
-from symdl.codegen.ir.program import (
-    Dataflow,
-    IfStep,
-    Kernel,
-    LoopStep,
-    Program,
-    Step,
-    written,
-)
+from symdl.codegen.ir.program import Dataflow, IfStep, Kernel, LoopStep, Program, Step, written
 from symdl.codegen.passes.fusion import fuse
 from symdl.codegen.passes.inplace import reuse_storage
+from symdl.codegen.passes.items import changed_by, guards, items_of
 from symdl.codegen.passes.memory import plan_memory
 
 
@@ -26,24 +19,20 @@ def _schedule(flow: Dataflow, cpu: Cpu, maker: KernelMaker, around: Surroundings
     """What to run before the loop whose body this is, and the program."""
     program = reuse_storage(fuse(flow), flow.updates)
     steps, before_loop = list[Step](), list[Kernel]()
+    # Rows that an iteration's product leaves in several caches are best finished where they are.
+    products = (stage for segment in flow.segments for stage in segment.stages if stage.kind == "product")
+    is_shared = around.invariant and any(stage.work >= 64 * cpu.grain for stage in products)
+    own_cpu = replace(cpu, grain=cpu.grain // 16) if is_shared else cpu
     for step in program.steps:
         if isinstance(step, LoopStep):
-            changing = {*step.body.updates, *(stage.out for segment in step.body.segments for stage in segment.stages)}
-            is_plain = len(step.body.segments) == 1 and not step.body.segments[0].head
-            # Rows that an iteration's product leaves in several caches are best finished where they are.
-            products = (stage for stage in step.body.segments[0].stages if stage.kind == "product")
-            is_shared = any(stage.work >= 64 * cpu.grain for stage in products)
-            inside = replace(cpu, grain=cpu.grain // 16) if is_plain and is_shared else cpu
-            fixed = step.body.outer - changing if is_plain else frozenset()
-            early, body = _schedule(step.body, inside, maker, Surroundings(fixed, step.count > 0))
-            steps += [
-                *early,
-                replace(step, body=body, outer=(*step.outer, *(b for k in early for b in written(k.body)))),
-            ]
+            invariant = () if guards(items_of(step.body)) else step.body.outer - changed_by(step.body)
+            packing, body = _schedule(step.body, cpu, maker, Surroundings(invariant, step.count > 0))
+            packed = (buffer for kernel in packing for buffer in written(kernel.body))
+            steps += [*packing, replace(step, body=body, outer=(*step.outer, *packed))]
         elif isinstance(step, IfStep):
             steps.append(step.with_bodies(lambda side: _schedule(side, cpu, maker, Surroundings())[1]))
         elif isinstance(step, Nest):
-            for kernel in maker.kernels(step, cpu, around):
+            for kernel in maker.kernels(step, own_cpu, around):
                 (before_loop if kernel.role == "packing" else steps).append(kernel)
         else:
             steps.append(step)

@@ -55,7 +55,7 @@ def _element(load: Expr, homes: dict[Buffer, Buffer]) -> Expr:
     return home[load.args if (home.shape, home.order) == (load.param.shape, load.param.order) else offset_of(load)]
 
 
-def _moved_body(body: Dataflow, homes: dict[Buffer, Buffer]) -> Dataflow:
+def with_homes(body: Dataflow, homes: dict[Buffer, Buffer]) -> Dataflow:
     def moved(stage: Stage) -> Stage:
         base = stage.base and homes.get(stage.base, stage.base)
         return replace(stage.with_loads(lambda load: _element(load, homes)), base=base)
@@ -76,7 +76,7 @@ def _moved(step: Step, homes: dict[Buffer, Buffer]) -> Any:
         return step
     if isinstance(step, ControlFlow):  # whose bodies are not yet scheduled
         outer = tuple(homes.get(buffer, buffer) for buffer in step.outer)
-        return replace(step.with_bodies(lambda body: _moved_body(body, homes)), outer=outer)
+        return replace(step.with_bodies(lambda body: with_homes(body, homes)), outer=outer)
     if isinstance(step, Invoke):
         return replace(step, inputs=[(homes.get(buffer, buffer), shape) for buffer, shape in step.inputs])
     if isinstance(step, Nest):

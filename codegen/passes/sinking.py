@@ -1,4 +1,9 @@
-"""Moves the products that no later iteration needs, such as a weight's gradient, to after their loop."""
+"""Code sinking: the products that no later iteration needs, such as a weight's gradient, move to after their loop.
+
+for t: dz = f(dh);  dh = dz @ U.T;  dW += x[t].T @ dz
+becomes
+for t: dz[t] = f(dh);  dh = dz[t] @ U.T  and then  dW = einsum("tbi,tbj->ij", x, dz)
+"""
 
 from __future__ import annotations
 
@@ -9,44 +14,48 @@ from dataclasses import replace
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.expr import Expr
-from symdl.codegen.ir.program import buffers_of
-from symdl.codegen.ir.stages import Buffer, Stage, by_position, loads, pair, with_sources
-from symdl.codegen.passes.stacks import PlainLoop
+from symdl.codegen.ir.stages import Buffer, Stage, by_position, loads, pair
+from symdl.codegen.passes.items import Item, read_by, reads, with_producers, writes, written_by
+from symdl.codegen.passes.stacks import OpenLoop
 
 
 def _addends(value: Expr) -> list[Expr]:
     return [term for arg in value.args for term in _addends(arg)] if value.op == "add" else [value]
 
 
-def _is_outer(term: Expr) -> bool:
-    """Whether this is an outer product, which is what a weight's gradient is for a single example."""
+def _is_outer_product(term: Expr) -> bool:
+    """That is what a weight's gradient is for a single example."""
     if term.op != "mul" or any(factor.op != "load" for factor in term.args):
         return False
     a, b = (factor.symbols for factor in term.args)
     return bool(a - b and b - a)
 
 
-def _totals(loop: PlainLoop, starts: dict[Buffer, Stage]) -> dict[Stage, Buffer]:
-    """The stages that only add to a carried value which nothing else in the loop reads."""
-    readers: dict[Buffer, list[Stage]] = defaultdict(list)
-    for stage in loop.stages:
-        for buffer in stage.reads:
-            readers[buffer].append(stage)
-    unseen = loop.updates.keys() - {b for step in (*loop.head, *loop.checks) for b in buffers_of(step)}
+def _only_adds_to(stage: Stage, old: Buffer) -> bool:
+    own = [term for term in _addends(stage.value) if any(load.param is old for load in loads([term]))]
+    if stage.out.shape != old.shape or stage.out.order != old.order:
+        return False
+    if stage.kind == "map":
+        return not stage.is_piece and own == [old[stage.target.args]]
+    return stage.base is old and stage.combine == "add" and not own
+
+
+def totals_of(loop: OpenLoop, starts: dict[Buffer, Stage]) -> dict[Stage, Buffer]:
+    """The stages that only add to a state which nothing else in the loop reads."""
+    readers: dict[Buffer, list[Item]] = defaultdict(list)
+    for item in loop.items:
+        for buffer in reads(item):
+            readers[buffer].append(item)
     totals = {}
     for old, new in loop.updates.items():
-        if old in unseen and old in starts and len(readers[old]) == 1 and readers[old][0].out is new:
-            (stage,) = readers[old]
-            own = [term for term in _addends(stage.value) if any(x.param is old for x in loads([term]))]
-            adds = stage.kind == "map" and not stage.is_piece and own == [old[stage.target.args]]
-            scatters = stage.base is old and stage.combine == "add" and not own
-            is_alike = new.shape == old.shape and new.order == old.order
-            if (adds or scatters) and is_alike and not readers[new] and new not in loop.checked:
-                totals[stage] = old
+        match readers[old]:
+            case [Stage() as stage] if stage.out is new and old in starts and not readers[new]:
+                if _only_adds_to(stage, old) and loop.is_movable(stage):
+                    totals[stage] = old
     return totals
 
 
-def _summed(loop: PlainLoop, total: Stage, start: Stage, sums: set[Buffer], stacked: set[Buffer]) -> Iterator[Stage]:
+def _summed(loop: OpenLoop, total: Stage, start: Stage, sums: set[Buffer], stacked: set[Buffer]) -> Iterator[Item]:
     """What gives a carried total its final value at once. The buffers in `sums` hold sums over all iterations."""
     old, value = start.out, start.value
     if total.kind == "write":
@@ -57,7 +66,7 @@ def _summed(loop: PlainLoop, total: Stage, start: Stage, sums: set[Buffer], stac
         if term is old[total.target.args]:
             continue
         if not (term.op == "load" and term.param in sums):
-            is_dot = _is_outer(term)
+            is_dot = _is_outer_product(term)
             wide = DTYPES[term.dtype].accumulator if E.is_float(term.dtype) else term.dtype
             each = pair(*term.args) if is_dot else E.cast(term, wide)
             term = Buffer(old.dtype, old.shape)[total.target.args]
@@ -67,55 +76,62 @@ def _summed(loop: PlainLoop, total: Stage, start: Stage, sums: set[Buffer], stac
     yield replace(total, target=start.target, value=value, place=None)
 
 
-def _summands(loop: PlainLoop, totals: Iterable[Stage]) -> set[Buffer]:
+def summands(loop: OpenLoop, totals: Iterable[Stage]) -> set[Buffer]:
     """The sums that are only added to a total, so that the iterations can be one more axis to sum over."""
-    uses = Counter(buffer for stage in loop.stages for buffer in stage.reads)
+    uses = Counter(buffer for item in loop.items for buffer in reads(item))
     sums = {stage.out for stage in loop.stages if stage.combine in ("dot", "add") and stage.reduced}
     sums -= {stage.out for stage in loop.stages if stage.kind == "scan" or uses[stage.out] != 1}
     found = set()
     for total in (stage for stage in totals if stage.kind == "map"):
         terms = _addends(total.value)
-        reads = Counter(load.param for term in terms for load in loads([term]))
-        plain = (x for x in terms if x.op == "load" and x.symbols <= total.domain.keys() and len(loads([x])) == 1)
-        found |= {x.param for x in plain if x.param in sums and reads[x.param] == 1}
+        in_total = Counter(load.param for term in terms for load in loads([term]))
+        bare = (x for x in terms if x.op == "load" and x.symbols <= total.domain.keys() and len(loads([x])) == 1)
+        found |= {x.param for x in bare if x.param in sums and in_total[x.param] == 1}
     return found
 
 
-def _worth_sinking(loop: PlainLoop, totals: Mapping[Stage, Buffer], sums: set[Buffer]) -> list[Stage]:
+def _holds_product(item: Item, totals: Mapping[Stage, Buffer]) -> bool:
+    if not isinstance(item, Stage):
+        return False
+    return item.combine == "dot" or (item in totals and any(map(_is_outer_product, _addends(item.value))))
+
+
+def _worth_sinking(loop: OpenLoop, totals: Mapping[Stage, Buffer], sums: set[Buffer]) -> list[Item]:
     """Products that no later iteration needs, other sums over their operands, and all that follows from those."""
-    read = {buffer for stage in loop.stages for buffer in stage.reads}
-    read.update(buffer for step in loop.head for buffer in buffers_of(step))
-    anchors = [s for s in loop.stages if not loop.is_movable(s) or (s.out in loop.outer and s.out in read)]
-    carried = [new for old, new in loop.updates.items() if old not in totals.values()]
-    staying = set(with_sources(loop.stages, anchors, [*carried, *loop.checked]))
-    loose = [stage for stage in loop.stages if stage not in staying]
-    products = [s for s in loose if s.combine == "dot" or (s in totals and any(map(_is_outer, _addends(s.value))))]
-    operands = {buffer for stage in products for buffer in stage.reads}
-    made = {stage.out for stage in products}
-    for stage in loose:
-        if not made.isdisjoint(stage.reads) or (stage.out in sums and operands.issuperset(stage.reads)):
-            made.add(stage.out)
-    return [stage for stage in loose if stage.out in made]
+    histories = loop.outer & read_by(loop.items)
+    states = [new for old, new in loop.updates.items() if old not in totals.values()]
+    unmovable = (item for item in loop.items if not loop.is_movable(item))
+    staying = set(with_producers(loop.items, unmovable, [*histories, *states, *loop.step.body.kept]))
+    loose = [item for item in loop.items if item not in staying]
+    products = [item for item in loose if _holds_product(item, totals)]
+    operands, made = read_by(products), written_by(products)
+    for item in loose:
+        if not made.isdisjoint(reads(item)) or (writes(item) <= sums and operands.issuperset(reads(item))):
+            made |= writes(item)
+    return [item for item in loose if not made.isdisjoint(writes(item))]
 
 
-def sink(loop: PlainLoop, starts: dict[Buffer, Stage]) -> list[Stage]:
-    """`starts` fill the carried buffers before the loop. Returns those that are no longer wanted."""
-    totals = {stage: old for stage, old in _totals(loop, starts).items() if loop.is_movable(stage)}
-    moved = _worth_sinking(loop, totals, sums := _summands(loop, totals))
-    made, ended = {stage.out for stage in moved}, {totals[stage] for stage in moved if stage in totals}
+def sink(loop: OpenLoop, starts: dict[Buffer, Stage]) -> list[Stage]:
+    """`starts` fill the states before the loop. Returns those that are no longer wanted."""
+    totals = totals_of(loop, starts)
+    sums = summands(loop, totals)
+    moved = _worth_sinking(loop, totals, sums)
+    made = written_by(moved)
+    ended = {old for stage, old in totals.items() if stage.out in made}
     sums &= made
-    given = {buffer for stage in moved for buffer in stage.reads if not loop.is_lasting(buffer)} - made - ended
-    stacked = given | made - sums - loop.outer - {stage.out for stage in totals}
-    is_split = any(stage.out in made and stage not in moved for stage in loop.stages)
-    if is_split or not loop.affords(stacked) or any(stage.base in given for stage in moved):
+    given = {buffer for buffer in read_by(moved) if not loop.outlives_loop(buffer)} - made - ended
+    stacked = given | (made - sums - loop.outer - {stage.out for stage in totals})
+    rest = [item for item in loop.items if made.isdisjoint(writes(item))]
+    is_split = len(rest) + len(moved) < len(loop.items)  # some pieces of a buffer would stay
+    if is_split or not loop.affords(stacked) or any(isinstance(x, Stage) and x.base in given for x in moved):
         return []
-    own_stacks = {loop.stack(buffer) for buffer in made & stacked}
-    for stage in moved:
-        if stage in totals:
-            loop.after += _summed(loop, stage, starts[totals[stage]], sums, stacked)
-        elif stage.out not in own_stacks:
-            loop.after.append(loop.for_all_iterations(stage, stacked, sums=stage.out in sums))
-    loop.stages = [stage for stage in loop.stages if stage.out not in made]
+    own_stacks = {loop.stacks[buffer] for buffer in made & stacked}
+    for item in moved:
+        if isinstance(item, Stage) and item in totals:
+            loop.after += _summed(loop, item, starts[totals[item]], sums, stacked)
+        elif own_stacks.isdisjoint(writes(item)):
+            loop.after.append(loop.for_all_iterations(item, stacked, sums=writes(item) <= sums))
+    loop.items = rest
     loop.updates = {old: new for old, new in loop.updates.items() if old not in ended}
     for buffer in by_position(given):
         loop.keep(buffer)

@@ -1,164 +1,247 @@
-"""A loop that work is being moved out of. What crosses its edge goes through stacks, with a row for each iteration."""
+"""A loop that work is being moved out of. What crosses its edge goes through a stack, with a row for each iteration."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
-from symdl.codegen.ir.program import Let, LoopStep, Require, Segment, Step, buffers_of
-from symdl.codegen.ir.stages import Buffer, Stage, by_position, offset_of, with_sources
+from symdl.codegen.ir.program import Let, LoopStep, Require
+from symdl.codegen.ir.stages import Buffer, Stage, by_position, offset_of
+from symdl.codegen.passes.inplace import with_homes
+from symdl.codegen.passes.items import (
+    Item,
+    body_of,
+    changed_by,
+    defines,
+    expected_extents,
+    guards,
+    is_pure,
+    items_of,
+    read_by,
+    reads,
+    symbols_of,
+    with_inlined_conditions,
+    without_dead_code,
+    writes,
+)
 
-_FREE_BYTES = 64 << 20  # rows may take this much memory, or else
+FREE_BYTES = 64 << 20  # rows may take this much memory, or else
 _MOST_GROWTH = 16  # this many times what the loop's sequences and outputs take
 
 
-class PlainLoop:
-    """A loop whose body is plain stages. Each of their buffers may get a stack, with a row for each iteration."""
+class Stacks(dict[Buffer, Buffer]):
+    """A stack of `rows` rows for each buffer that is asked for. `row` is that of the current iteration."""
+
+    def __init__(self, rows: Expr, row: Expr, expected: dict[Expr, Expr]) -> None:
+        self.rows, self.row, self.expected = rows, row, expected
+
+    def row_shape(self, buffer: Buffer) -> tuple[Expr, ...]:
+        """Of a provided buffer, perhaps only the size is known before the loop."""
+        return (E.replace(buffer.size, self.expected),) if buffer.role == "provided" else buffer.shape
+
+    def __missing__(self, buffer: Buffer) -> Buffer:
+        innermost = None if buffer.innermost is None else buffer.innermost + 1
+        self[buffer] = Buffer(buffer.dtype, (self.rows, *self.row_shape(buffer)), innermost=innermost)
+        return self[buffer]
+
+    def element(self, load: Expr, row: Expr) -> Expr:
+        buffer, stack = load.param, self[load.param]
+        if buffer.role == "provided":
+            return stack[row, E.replace(offset_of(load), self.expected)]
+        if len(load.args) == len(buffer.shape):
+            return stack[(row, *load.args)]
+        return stack[row * buffer.size + load.args[0]]
+
+    def redirected(self, stage: Stage, stacked: set[Buffer], row: Expr) -> Stage:
+        return stage.with_loads(lambda load: self.element(load, row) if load.param in stacked else load)
+
+    def batched(self, stage: Stage, stacked: set[Buffer], row: Expr, rows: Expr, sums: bool = False) -> Stage:
+        """With `row` as one more axis. If it `sums`, the rows are more terms of its sum."""
+        stage = replace(
+            self.redirected(stage, stacked, row),
+            domain={row: rows} | stage.domain,
+            reduced=stage.reduced | {row} if sums else stage.reduced,
+            base=self[stage.base] if stage.base in stacked else stage.base,
+        )
+        return stage.as_dot() if stage.combine == "dot" else stage
+
+    def loading(self, buffer: Buffer) -> Stage:
+        return Stage.filling(buffer, lambda element: self.element(element, self.row))
+
+    def storing(self, buffer: Buffer) -> Stage:
+        stage = self.loading(buffer)
+        return replace(stage, target=stage.value, value=stage.target, is_piece=True)
+
+
+def _overwritten(items: Sequence[Item], outer: set[Buffer]) -> tuple[set[Buffer], set[Buffer]]:
+    """The buffers that a step changes in place, and those of them whose earlier contents are read too."""
+    writers = Counter(buffer for item in items for buffer in writes(item))
+    changed, stale, read = set[Buffer](), set[Buffer](), set(outer)
+    for item in items:
+        if not isinstance(item, Stage):
+            changed.update(buffer for buffer in writes(item) if writers[buffer] > 1 or buffer in read)
+            stale |= writes(item) & read
+        read.update(reads(item))
+    return changed, stale
+
+
+class OpenLoop:
+    """A loop whose body is a list of `items`, some of which go `before` or `after` it."""
 
     def __init__(self, step: LoopStep) -> None:
-        (segment,) = step.body.segments
-        self.step, self.var, self.count = step, step.var, step.count
-        self.stages, self.checks, self.updates = list(segment.stages), segment.checks, dict(step.body.updates)
+        self.step, self.var, self.count, self.stops = step, step.var, step.count, step.stop is not None
+        self.updates: dict[Buffer, Buffer] = dict(step.body.updates)
         self.outer: set[Buffer] = set(step.body.outer)
-        self.changing = {*self.updates, *(stage.out for stage in self.stages)}
-        self.before: list[Step | Stage] = []
-        self.after: list[Stage] = []
-        self.head: list[Step] = []
+        self.changing = changed_by(step.body)
+        self.before: list[Item] = []
+        self.items: list[Item] = []
+        self.after: list[Item] = []
         self.varying: set[Expr] = set()  # the symbols that each iteration defines
-        for item in segment.head:
-            self._place(item)
+        self.guards: set[Require] = set()
+        items = items_of(step.body)
+        self._hoist_scalars(items)
+        self.items = with_inlined_conditions(self.items)
+        self.in_place, self._stale = _overwritten(self.items, self.outer)
         self.sequences = {load for s in self.stages for load in (s.target, *s.loads) if self.var in load.symbols}
-        steps = [E.stride(offset_of(load), self.var) for load in self.sequences]
-        has_states = any(load.param in self.changing for s in self.stages for load in self.sequences & {*s.loads})
-        goes_back = not has_states and any(step is not None and E.estimate(-step) > 0 for step in steps)
-        self.row = self.count - 1 - self.var if goes_back else self.var  # so that stacks lie as the sequences do
-        self.stacks: dict[Buffer, Buffer] = {}
-        self.filled: set[Buffer] = set()
+        row = self.count - 1 - self.var if self._goes_back() else self.var  # so that stacks lie as the sequences do
+        self.stacks = Stacks(self.count, row, expected_extents(items))
+        self.filled: set[Buffer] = set()  # the buffers whose stacks have their rows
 
-    def _place(self, item: Let | Require) -> None:
-        expr = item.value if isinstance(item, Let) else item.condition
-        if expr.symbols & {self.var, *self.varying} or self.changing.intersection(buffers_of(item)) or self.is_guarded:
-            self.head.append(item)
-            self.varying.update([item.symbol] if isinstance(item, Let) else [])
-        else:
-            self.before.append(item if isinstance(item, Let) else replace(item, condition=expr | (self.count < 1)))
+    def _hoist_scalars(self, items: Sequence[Item]) -> None:
+        all_guards = guards(items)
+        for item in items:
+            if isinstance(item, Let) and self._is_invariant(item, item.value):
+                self.before.append(item)
+            elif isinstance(item, Require) and self._is_invariant(item, item.condition):
+                self.before.append(replace(item, condition=item.condition | (self.count < 1)))
+            else:
+                self.items.append(item)
+                self.varying.update(defines(item))
+                if isinstance(item, Require) and item in all_guards:
+                    self.guards.add(item)
+
+    def _is_invariant(self, item: Item, scalar: Expr) -> bool:
+        return not self._varies(scalar) and not self.guards and self.changing.isdisjoint(reads(item))
+
+    def _varies(self, scalar: Expr) -> bool:
+        return self.var in scalar.symbols or not self.varying.isdisjoint(scalar.symbols)
+
+    def _goes_back(self) -> bool:
+        read = (load for stage in self.stages for load in stage.loads if load in self.sequences)
+        if self.stops or any(load.param in self.changing for load in read):
+            return False
+        steps = (E.stride(offset_of(load), self.var) for load in self.sequences)
+        return any(step is not None and E.estimate(-step) > 0 for step in steps)
 
     @property
-    def is_guarded(self) -> bool:
-        """Whether an iteration's accesses are safe only after a check of its own."""
-        return any(isinstance(item, Require) and not item.on_data for item in self.head)
+    def stages(self) -> list[Stage]:
+        return [item for item in self.items if isinstance(item, Stage)]
 
-    def is_movable(self, stage: Stage) -> bool:
-        shapes = (n for buffer in (stage.out, *stage.reads) for n in buffer.shape)
-        exprs = stage.value, stage.target, *stage.domain.values(), *shapes
-        has_own_base = (
-            stage.base is None or stage.base in self.changing
-        )  # one from outside has no row for each iteration
-        return has_own_base and not self.is_guarded and all(self.varying.isdisjoint(expr.symbols) for expr in exprs)
+    def is_movable(self, item: Item) -> bool:
+        """Whether it can do its work for all iterations at once, given the rows of what it reads."""
+        if not is_pure(item) or not self._stale.isdisjoint([*reads(item), *writes(item)]):
+            return False
+        if isinstance(item, Stage) and item.base is not None and item.base not in self.changing:
+            return False  # its base has no row for each iteration
+        if not isinstance(item, Stage) and any(buffer.role == "provided" for buffer in reads(item)):
+            return False  # only the side that reads it knows that it exists
+        extents = [n for buffer in (*reads(item), *writes(item)) for n in self.stacks.row_shape(buffer)]
+        if isinstance(item, Stage):
+            extents += item.domain.values()
+        return self.varying.isdisjoint(symbols_of(item)) and not any(map(self._varies, extents))
 
-    def is_lasting(self, buffer: Buffer) -> bool:
+    def stateless(self, candidates: Container[Item]) -> list[Item]:
+        """The candidates that need nothing from an earlier iteration, nor from any other item."""
+        bound = self.changing & self.outer
+        for item in self.items:
+            if item not in candidates or not bound.isdisjoint(reads(item)):
+                bound |= writes(item)
+        return [item for item in self.items if not writes(item) <= bound]
+
+    def outlives_loop(self, buffer: Buffer) -> bool:
         """Whether what an iteration reads of a buffer is still there after the loop."""
-        return buffer in self.outer and buffer not in self.updates
+        return buffer in self.outer and buffer not in self.updates and buffer not in self._stale
 
-    def _scale(self, buffer: Buffer) -> Expr:
+    def _sequence_bytes(self, buffer: Buffer) -> Expr:
         """The bytes of a sequence. Of a table, which does not grow with the loop, those that the iterations take."""
-        in_turn = (E.stride(offset_of(x), self.var) is not None for x in self.sequences if x.param is buffer)
-        if self.count.symbols <= buffer.nbytes.symbols and any(in_turn):
+        steps = (E.stride(offset_of(x), self.var) for x in self.sequences if x.param is buffer)
+        is_read_in_turn = any(step is not None for step in steps)
+        if self.stops and (buffer in self.changing or self.guards or not is_read_in_turn):
+            return E.ZERO  # the count may be far more than will run, and this does not bound it
+        if is_read_in_turn and self.count.symbols <= buffer.nbytes.symbols:
             return buffer.nbytes
         uses = ((s, load) for s in self.stages for load in (s.target, *s.loads) if load.param is buffer)
         rows = (E.product(n for var, n in s.domain.items() if var in load.symbols) for s, load in uses)
         return max(rows, key=E.estimate, default=E.ZERO) * self.count * E.itemsize(buffer.dtype)
 
     def affords(self, buffers: Iterable[Buffer]) -> bool:
-        nbytes = sum((buffer.nbytes for buffer in set(buffers)), E.ZERO) * self.count
-        present = sum(
-            E.estimate(self._scale(buffer)) for buffer in {load.param for load in self.sequences} & self.outer
-        )
-        return E.at_most(nbytes, E.const(_FREE_BYTES)) or E.estimate(nbytes) <= _MOST_GROWTH * present
+        """Whether there is room for the stacks of these buffers."""
+        nbytes = sum((self.stacks[buffer].nbytes for buffer in by_position(buffers)), E.ZERO)
+        sequences = {load.param for load in self.sequences} & self.outer
+        present = sum(E.estimate(self._sequence_bytes(buffer)) for buffer in sequences)
+        return E.at_most(nbytes, E.const(FREE_BYTES)) or E.estimate(nbytes) <= _MOST_GROWTH * present
 
-    def stack(self, buffer: Buffer) -> Buffer:
-        if buffer not in self.stacks:
-            turned = None if buffer.innermost is None else buffer.innermost + 1
-            self.stacks[buffer] = Buffer(buffer.dtype, (self.count, *buffer.shape), innermost=turned)
-        return self.stacks[buffer]
+    def in_row(self, row: Expr) -> dict[Expr, Expr]:
+        """The substitution for the iteration that has this row of the stacks."""
+        return {self.var: E.substitute(self.stacks.row, {self.var: row})}
 
-    def in_stack(self, load: Expr, row: Expr) -> Expr:
-        stack = self.stack(load.param)
-        if len(load.args) == len(load.param.shape):
-            return stack[(row, *load.args)]
-        return stack[row * load.param.size + load.args[0]]
+    def for_all_iterations(self, item: Item, stacked: set[Buffer], sums: bool = False) -> Item:
+        """A stage gets one more axis, and a branch or an inner loop gets a loop of its own."""
+        if isinstance(item, Stage):
+            row = E.symbol("iteration")
+            return self.stacks.batched(item.substituted(self.in_row(row)), stacked, row, self.step.iterations, sums)
+        rows, results = by_position(stacked.intersection(reads(item))), by_position(writes(item))
+        given = [buffer for buffer in rows if buffer not in results or buffer in self.in_place]
+        items = [*map(self.stacks.loading, given), item, *map(self.stacks.storing, results)]
+        outer = (self.outer - stacked).union(self.stacks[buffer] for buffer in rows)
+        body = body_of(items, replace(self.step.body, kept=frozenset()), outer, {})
+        body = with_homes(body, {x: Buffer(x.dtype, x.shape, innermost=x.innermost) for x in rows})
+        outside = tuple(by_position(body.outer))
+        return replace(self.step, count=self.step.iterations, body=body, outer=outside, stop=None)
 
-    def forwards(self, stage: Stage, var: Expr) -> Stage:
-        """With `var` for the number of the row."""
-        iteration = var if self.row is self.var else self.count - 1 - var
-        return stage.substituted({self.var: iteration})
+    def _needed_whole(self) -> set[Buffer]:
+        """The buffers for which a row of a stack cannot stand in."""
+        in_steps = read_by(item for item in self.items if not isinstance(item, Stage))
+        bases = (stage.base for stage in self.stages if stage.base)
+        return {*self.updates.values(), *self.step.body.kept, *bases, *in_steps}
 
-    def for_all_iterations(self, stage: Stage, stacked: set[Buffer], sums: bool = False) -> Stage:
-        var = E.symbol("iteration")
-        moved = self.forwards(stage, var).with_loads(lambda x: self.in_stack(x, var) if x.param in stacked else x)
-        moved = replace(
-            moved,
-            domain={var: self.count} | stage.domain,
-            reduced=stage.reduced | {var} if sums else stage.reduced,
-            base=self.stack(stage.base) if stage.base in stacked else stage.base,
-        )
-        return moved.as_dot() if moved.combine == "dot" else moved
+    def _redirect(self, stacks: Stacks, buffers: set[Buffer]) -> None:
+        self.items = [stacks.redirected(x, buffers, stacks.row) if isinstance(x, Stage) else x for x in self.items]
 
-    def read_stacks(self, buffers: set[Buffer]) -> None:
-        """The stages that fill these buffers go, and their readers take a row of the stack instead."""
-        gone = {*buffers, *map(self.stack, buffers)}
-        stages = [stage for stage in self.stages if stage.out not in gone]
-        copies = [self._copy(buffer, into_stack=False) for buffer in self._needed_whole if buffer in buffers]
-        self.stages = copies + self._on_stacks(stages, buffers)
-        self.outer.update(map(self.stack, buffers))
-        self._drop_unread()
+    def read_rows(self, stacks: Stacks, buffers: set[Buffer]) -> None:
+        """The items that fill these buffers go, and their readers take a row of a stack instead."""
+        gone = buffers | {stacks[buffer] for buffer in buffers}
+        self.items = [item for item in self.items if gone.isdisjoint(writes(item))]
+        whole = by_position(buffers & self._needed_whole())
+        self._redirect(stacks, buffers)
+        head = list(takewhile(lambda item: isinstance(item, Let | Require) and not reads(item), self.items))
+        self.items[len(head) : len(head)] = map(stacks.loading, whole)
+        self.outer.update(stacks[buffer] for buffer in buffers)
+        self.items = self.live(self.items)
 
-    def _on_stacks(self, stages: Sequence[Stage], buffers: set[Buffer]) -> list[Stage]:
-        return [s.with_loads(lambda x: self.in_stack(x, self.row) if x.param in buffers else x) for s in stages]
-
-    @property
-    def _needed_whole(self) -> dict[Buffer, None]:
-        return dict.fromkeys([*self.updates.values(), *(s.base for s in self.stages if s.base), *self.checked])
-
-    @property
-    def checked(self) -> list[Buffer]:
-        return [buffer for check in self.checks for buffer in buffers_of(check)]
-
-    def _drop_unread(self) -> None:
-        stores = (stage for stage in self.stages if stage.out in self.outer)
-        self.stages = with_sources(self.stages, stores, [*self.updates.values(), *self.checked])
-
-    def _copy(self, buffer: Buffer, into_stack: bool) -> Stage:
-        stage = Stage.filling(buffer, lambda element: self.in_stack(element, self.row))
-        return replace(stage, target=stage.value, value=stage.target, is_piece=True) if into_stack else stage
+    def live(self, items: Sequence[Item]) -> list[Item]:
+        return without_dead_code(items, [*self.outer, *self.updates.values(), *self.step.body.kept])
 
     def keep(self, buffer: Buffer) -> None:
         """Has each iteration store a buffer in its stack."""
-        if buffer not in self.filled:
-            self.filled.add(buffer)
-            self.outer.add(self.stack(buffer))
-            self.changing.add(self.stack(buffer))
-            has_pieces = any(stage.is_piece and stage.out is buffer for stage in self.stages)
-            if has_pieces and buffer not in self._needed_whole:
-                # Pieces fuse with no reader, so they may go straight there.
-                self.stages = self._on_stacks(self.stages, {buffer})
-            else:
-                self.stages.append(self._copy(buffer, into_stack=True))
+        if buffer in self.filled:
+            return
+        self.filled.add(buffer)
+        self.outer.add(self.stacks[buffer])
+        self.changing.add(self.stacks[buffer])
+        has_pieces = any(stage.is_piece and stage.out is buffer for stage in self.stages)
+        if has_pieces and buffer not in self._needed_whole():
+            self._redirect(self.stacks, {buffer})  # pieces fuse with no reader, so they may go straight there
+        else:
+            self.items.append(self.stacks.storing(buffer))
 
-    def items(self) -> list[Step | Stage]:
-        self._drop_unread()
-        steps = (buffer for step in (*self.head, *self.checks) for buffer in buffers_of(step))
-        used = {*steps, *self.updates, *(buffer for stage in self.stages for buffer in (stage.out, *stage.reads))}
-        outer = frozenset(used & self.outer)
-        segment = Segment(self.head, self.stages, self.checks)
-        body = replace(self.step.body, segments=[segment], updates=self.updates, outer=outer)
-        step = replace(self.step, body=body, outer=tuple(by_position(outer)))
-        return [*self.before, *[step] * bool(self.head or self.stages or self.checks), *self.after]
-
-
-def is_plain(step: LoopStep) -> bool:
-    segment, *others = step.body.segments
-    is_long = step.stop is None and not E.at_most(step.count, E.ONE)
-    return is_long and not others and all(isinstance(item, Let | Require) for item in segment.head)
+    def closed(self) -> list[Item]:
+        """What takes the place of the loop."""
+        if not (items := self.live(self.items)):
+            return [*self.before, *self.after]
+        body = body_of(items, self.step.body, self.outer, self.updates)
+        return [*self.before, replace(self.step, body=body, outer=tuple(by_position(body.outer))), *self.after]

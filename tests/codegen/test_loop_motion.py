@@ -68,6 +68,13 @@ def growing_slices(x):
     return symdl.scan(lambda t, h: T.tanh(part(x[: t + 1].sum(0) @ W + h @ U, 0)), T.arange(x.shape[0]), zeros(x))[0]
 
 
+def growing_products(x):
+    def step(t, row, h):
+        return T.tanh(h + part(T.tanh(T.sin(T.arange(t + 2)[:, None] * row[0]) @ W).sum(0), 0))
+
+    return symdl.scan(step, [T.arange(x.shape[0]), x], zeros(x))[0]
+
+
 NETWORKS = {
     "elman": elman,
     "one example": lambda x: elman(x[:, 0]),
@@ -79,6 +86,7 @@ NETWORKS = {
     "two taps": two_taps,
     "final state in a second loop": final_state_in_a_second_loop,
     "growing slices": growing_slices,
+    "growing products": growing_products,
     "nested": lambda x: symdl.map(elman, T.stack([x, x * 2]))[0],
     "second derivative": lambda x: T.grad(T.sqr(elman(x)).sum(), U),
 }
