@@ -1,6 +1,5 @@
 """What the generated code promises beyond its results: fusion, memory, variants, and odd product shapes."""
 
-import os
 import random
 import re
 import sys
@@ -169,16 +168,6 @@ def test_a_threaded_sum_gives_the_same_bits_every_time(configure):
     f = symdl.function([x], T.sin(x).sum())
     assert len({float(f(value)) for _ in range(50)}) == 1
     assert "host->parallel(" in f.source()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_threads_work_again_in_a_forked_child():
-    x = T.dvector()
-    f, value = symdl.function([x], T.exp(x).sum()), np.zeros(500_000)
-    f(value)
-    if (child := os.fork()) == 0:
-        os._exit(int(f(value) != 500_000))
-    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def folder(filled, tmp_path):
 
 @pytest.mark.slow
 def test_eight_processes_compile_one_function_at_once(tmp_path):
-    folder = tmp_path
+    folder = tmp_path / "cache"
     outputs = [process.communicate()[0] for process in [start(folder) for _ in range(8)]]
     assert COMPILED in outputs
     assert set(outputs) <= {COMPILED, FOUND}

@@ -11,6 +11,10 @@ from symdl.codegen.cuda.device import open_device
 collect_ignore_glob = ["*.py"] if symdl.config.device == "cpu" else []
 
 
+def pytest_itemcollected(item):
+    item.add_marker("simulated")
+
+
 @pytest.fixture
 def early_cublas(monkeypatch):
     """Sends products to cuBLAS from a size that the simulated device does quickly."""

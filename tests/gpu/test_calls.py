@@ -20,7 +20,6 @@ from symdl.codegen.cuda.device import DeviceArray, open_device
 from symdl.codegen.cuda.graphs import Launcher
 from symdl.device_arrays import release_memory
 
-pytestmark = pytest.mark.simulated
 rng = np.random.default_rng(0)
 
 

@@ -15,7 +15,6 @@ import symdl
 import symdl.tensor as T
 from symdl.codegen.cuda.device import open_device
 
-pytestmark = pytest.mark.simulated
 DTYPES = ["bool", "int8", "uint16", "int64", "float32", "float64"]
 content_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)

@@ -17,7 +17,6 @@ from symdl.codegen.cuda.tiles import candidates
 from symdl.tensor.correlation import correlate
 from tests.support.formulas import added_at, variables_like
 
-pytestmark = pytest.mark.simulated
 rng = np.random.default_rng(0)
 
 

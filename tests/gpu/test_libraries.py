@@ -12,8 +12,6 @@ from symdl.codegen.cuda.device import open_device
 from symdl.codegen.cuda.installation import DeviceError
 from symdl.codegen.cuda.nccl import Communicator, new_identity
 
-pytestmark = pytest.mark.simulated
-
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_child_of_a_fork_is_told_to_use_spawn_even_if_a_thread_held_the_device():

@@ -5,8 +5,6 @@ import symdl
 import symdl.tensor as T
 from symdl.ifelse import ifelse
 
-pytestmark = pytest.mark.simulated
-
 
 def test_the_host_runs_twenty_levels_and_refuses_more():
     def run(depth):

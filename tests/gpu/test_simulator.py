@@ -27,7 +27,7 @@ except driver.Error as error:
 import os, sys; sys.stdout.flush(); os._exit(0)
 """
 
-pytestmark = [pytest.mark.simulated, pytest.mark.usefixtures("simulator")]
+pytestmark = pytest.mark.usefixtures("simulator")
 
 
 def run(body, action):

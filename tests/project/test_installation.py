@@ -99,7 +99,7 @@ def test_the_sdist_holds_the_tests_and_its_wheel_runs_outside_the_checkout(tmp_p
     subprocess.run([sys.executable, "-m", "build", "--no-isolation"], cwd=source, check=True, capture_output=True)
     with tarfile.open(next(source.glob("dist/*.tar.gz"))) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}
-    assert files_under(source, ["tests", "docs", "examples", "benchmarks"]) <= names
+    assert files_under(source, ["tests", "tools", "docs", "examples", "benchmarks"]) <= names
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         names = {name for name in wheel.namelist() if ".dist-info/" not in name}
