@@ -10,7 +10,7 @@ from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.tensor import add, switch
 from symdl.tensor.correlation import count_windows
-from symdl.tensor.layout import filled_in, index_constant
+from symdl.tensor.layout import index_constant
 from symdl.tensor.short_vectors import picked_element
 
 Shape = Sequence[Variable]
@@ -105,7 +105,8 @@ class Shapes:
 
     def _infer(self, node: Variable) -> Shape:
         if is_opaque(node) or node in self._given:
-            return [self.resolve(n) if n.op is None else n for n in filled_in(node.type.shape, node)]
+            known = node.data.shape if isinstance(node, Constant) else node.type.shape
+            return [P.Size(axis)(node) if n is None else self._constant(n) for axis, n in enumerate(known)]
         x, *rest = node.inputs
         match node.op:
             case P.Map():
