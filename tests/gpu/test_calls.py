@@ -165,6 +165,13 @@ def test_a_bad_index_changes_nothing_and_leaves_the_device_usable(early_cublas):
     assert table.get_value()[:3, 0].tolist() == [1, 3, 0]
 
 
+def test_a_failing_call_is_launched_once(counted):
+    table, rows = symdl.shared(np.zeros(5)), T.lvector()
+    f = symdl.function([rows], table[rows])
+    f([0]), f([1])
+    assert counted(lambda: pytest.raises(IndexError, f, [5]))["graph launches"] == 1
+
+
 def test_extents_that_depend_on_device_data():
     x, start = T.dvector(), symdl.shared(0)
     f = symdl.function([x], x[start : start + T.cast(T.sqrt(x.sum()), "int64")], updates={start: start + 1})
