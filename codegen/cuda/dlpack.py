@@ -73,10 +73,10 @@ def imported(value: Any) -> tuple[dict[str, Any], object]:
         capsule = value.__dlpack__(stream=DEFAULT_STREAM)
     tensor = _tensor_in(capsule)
     itemsize = tensor.bits // 8
-    is_plain = tensor.code in _KINDS and tensor.lanes == 1 and itemsize
+    has_numpy_dtype = tensor.code in _KINDS and tensor.lanes == 1 and itemsize
     interface = {
         "shape": tuple(tensor.shape[: tensor.ndim]),
-        "typestr": f"={_KINDS[tensor.code]}{itemsize}" if is_plain else f"|V{itemsize}",
+        "typestr": f"={_KINDS[tensor.code]}{itemsize}" if has_numpy_dtype else f"|V{itemsize}",
         "data": ((tensor.data or 0) + tensor.byte_offset, False),
         "strides": tuple(step * itemsize for step in tensor.strides[: tensor.ndim]) if tensor.strides else None,
         "stream": DEFAULT_STREAM,

@@ -168,8 +168,13 @@ def test_a_bad_index_changes_nothing_and_leaves_the_device_usable(early_cublas):
 def test_a_failing_call_is_launched_once(counted):
     table, rows = symdl.shared(np.zeros(5)), T.lvector()
     f = symdl.function([rows], table[rows])
+
+    def fail():
+        with pytest.raises(IndexError):
+            f([5])
+
     f([0]), f([1])
-    assert counted(lambda: pytest.raises(IndexError, f, [5]))["graph launches"] == 1
+    assert counted(fail)["graph launches"] == 1
 
 
 def test_extents_that_depend_on_device_data():
