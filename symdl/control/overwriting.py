@@ -11,8 +11,8 @@ from symdl.graph import primitives as P
 
 def carry_ended_by(x: Variable) -> int | None:
     """The number of the carried value whose last value `x` is."""
-    if isinstance(x.op, P.Item) and isinstance(loop := x.inputs[0].op, P.Loop) and 1 <= x.op.index <= loop.carries:
-        return x.op.index - 1
+    if isinstance(x.op, P.Item) and isinstance(loop := x.inputs[0].op, P.Loop) and x.op.index in loop.finals:
+        return loop.finals.index(x.op.index)
     return None
 
 

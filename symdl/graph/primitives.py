@@ -323,8 +323,7 @@ class Item(Primitive):
     index: int
 
     def result_type(self, *inputs: Variable) -> TensorType:
-        assert isinstance(inputs[0].type, TupleType)
-        return inputs[0].type.items[self.index]
+        return item_types(inputs[0])[self.index]
 
 
 @dataclass(frozen=True)
@@ -352,7 +351,6 @@ class Callback(Primitive):
 
     label: str
     function: Callable[..., Sequence[Any]]
-    takes: tuple[TensorType, ...]
     gives: tuple[TensorType, ...]
     gradient: Callable[..., Sequence[Variable | None]] | None
     has_effect: bool = False  # then its results are like its inputs, and stand in for them where it must not run again
@@ -479,6 +477,16 @@ class Loop(Primitive):
     def bodies(self) -> tuple[Body, ...]:
         return (self.body,)
 
+    @property
+    def finals(self) -> range:
+        """Where the last value of each carried one is among the results."""
+        return range(1, 1 + self.carries)
+
+    @property
+    def stacks(self) -> range:
+        """Where the histories and then the outputs are, which go with the body's results one by one."""
+        return range(self.finals.stop, self.finals.stop + self.carries + len(self.row_extents))
+
     def split(self, values: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part], Sequence[Part]]:
         """The sequences, carried values and constants, among one thing for each parameter."""
         end = self.sequences + self.carries
@@ -486,14 +494,11 @@ class Loop(Primitive):
 
     def split_results(self, values: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part], Sequence[Part]]:
         """The final values, histories and outputs, among one thing for each result."""
-        return (
-            values[1 : 1 + self.carries],
-            values[1 + self.carries : 1 + 2 * self.carries],
-            values[1 + 2 * self.carries :],
-        )
+        stacks = values[self.stacks.start :]
+        return values[self.finals.start : self.finals.stop], stacks[: self.carries], stacks[self.carries :]
 
     def result_type(self, *inputs: Variable) -> TensorType:
-        rows = [x.type for x in self.body.results[: self.carries + len(self.row_extents)]]
+        rows = [x.type for x in self.body.results[: len(self.stacks)]]
         stacks = [row.clone(broadcastable=(False, *row.broadcastable)) for row in rows]
         return TupleType([TensorType("int64", ()), *rows[: self.carries], *stacks])
 
@@ -501,6 +506,10 @@ class Loop(Primitive):
 ControlFlow = Loop | Cond
 
 
-def items(several: Variable) -> list[Variable]:
+def item_types(several: Variable) -> tuple[TensorType, ...]:
     assert isinstance(several.type, TupleType)
-    return [Item(index)(several) for index in range(len(several.type.items))]
+    return several.type.items
+
+
+def items(several: Variable) -> list[Variable]:
+    return [Item(index)(several) for index in range(len(item_types(several)))]

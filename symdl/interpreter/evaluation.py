@@ -13,7 +13,7 @@ from symdl.analysis.checks import Check
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph.numpy_forms import evaluate
-from symdl.graph.primitives import Body, Callback, Cond, Item, Loop, PythonCall, Size
+from symdl.graph.primitives import Body, Callback, Cond, Item, Loop, PythonCall, Size, item_types
 from symdl.rewrite import decompose
 from symdl.tensor.callbacks import call_python
 
@@ -98,7 +98,7 @@ class Interpreter:
         given = dict(values) if self.keeps_values else {}
         given |= zip(op.bodies[side].parameters, captured)
         made = dict(zip(op.slots[side], self._of(op.bodies[side])._run(given, leaves, iterations)))
-        return [made.get(n, np.zeros((0,) * x.ndim, x.dtype)) for n, x in enumerate(node.type.items)]  # type: ignore[attr-defined]
+        return [made.get(n, np.zeros((0,) * x.ndim, x.dtype)) for n, x in enumerate(item_types(node))]
 
     def _loop(self, node: Variable, op: Loop, inputs: Sequence[np.ndarray], outer: Iterations) -> list[np.ndarray]:
         body = op.body
@@ -113,8 +113,9 @@ class Interpreter:
             except Exception as error:
                 error.add_note(f"  in step {iterations} of the loop at {node.origin}")
                 raise
-            for n, (stack, row) in enumerate(zip(stacks, [*carried, *results[op.carries :]]), 1 + op.carries):
-                stack += [row] * (self.keeps_values or (node, n) in self.wanted)
+            for position, stack, row in zip(op.stacks, stacks, [*carried, *results[op.carries :]]):
+                if self.keeps_values or (node, position) in self.wanted:
+                    stack.append(row)
             carried, iterations = results[: op.carries], iterations + 1
             if op.stops and results[-1]:
                 break

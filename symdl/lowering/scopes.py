@@ -1,10 +1,11 @@
-"""Lowers whole graphs: a function, and inside it the bodies of loops."""
+"""Lowers whole graphs: a function, and inside it the bodies of loops and branches."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 
 from symdl.analysis.checks import Check
 from symdl.analysis.shapes import declared_shapes, is_given_extent, needing_no_tensor
@@ -17,7 +18,6 @@ from symdl.codegen.ir.stages import Buffer, axes, whole
 from symdl.control.overwriting import changed_from, is_overwritten, overwritten_by
 from symdl.graph import Constant, Variable, reachable, toposort
 from symdl.graph import primitives as P
-from symdl.graph.types import TupleType
 from symdl.lowering.computation import Computation
 from symdl.lowering.nodes import Lowering
 from symdl.lowering.variants import Variant
@@ -28,10 +28,10 @@ _SMALL_PART = 8  # times smaller than the whole
 
 def _live_carries(op: P.Loop, wanted: set[int]) -> list[int]:
     """The carried values that the wanted results depend on."""
-    body, count = op.body, op.carries
-    old = op.split(body.parameters)[1]
-    live = {(n - 1) % count for n in wanted if 1 <= n <= 2 * count}
-    always = [*(body.results[n - 1 - count] for n in sorted(wanted) if n > 2 * count), *body.results[-1:] * op.stops]
+    body, old = op.body, op.split(op.body.parameters)[1]
+    finals, histories, outputs = op.split_results([n in wanted for n in range(op.stacks.stop)])
+    live = {n for n in range(op.carries) if finals[n] or histories[n]}
+    always = [*compress(body.results[op.carries :], outputs), *body.results[len(op.stacks) :]]
 
     def sources(x: Variable) -> Sequence[Variable]:
         if x.op is None and x in old:
@@ -163,7 +163,7 @@ class BodyScope(Lowering):
                     builder.update(buffers[n], tensor)
                 else:
                     made[n].append((builder, tensor))
-        for n, kind in enumerate(node.type.items):  # type: ignore[attr-defined]
+        for n, kind in enumerate(P.item_types(node)):
             if n in wanted and n not in found:
                 place = branch.join if all(n in slots for slots in op.slots) else branch.pass_on
                 found[n] = place(made[n], kind.dtype, kind.broadcastable)
@@ -183,9 +183,8 @@ class BodyScope(Lowering):
         return Tensor(buffer.shape, self.builder.name(whole(buffer)) if is_counter else whole(buffer))
 
     def _python_call(self, node: Variable) -> dict[int, Tensor]:
-        assert isinstance(node.type, TupleType)
         results = []
-        for kind, declared in zip(node.type.items, declared_shapes(node)):
+        for kind, declared in zip(P.item_types(node), declared_shapes(node)):
             lengths: list[Expr | None] = [None] * kind.ndim
             if declared is not None:
                 lengths = [self.builder.as_extent(self._tensor(n).value) for n in declared]
@@ -207,12 +206,11 @@ class BodyScope(Lowering):
             sequence = self._repeated(x)
             given[row] = Tensor(sequence.shape[1:], sequence.at([iteration, *axes(sequence.shape[1:])]))
         starts = [self._current(x) for x in initial]
-        shapes = [x.shape for x in starts] + [
-            tuple(self._extent(node.inputs[n]) for n in own) for own in op.row_extents
-        ]
-        stacked = [n for n in range(len(shapes)) if 1 + op.carries + n in wanted]
+        shapes = [x.shape for x in starts]
+        shapes += [tuple(self._extent(node.inputs[n]) for n in own) for own in op.row_extents]
+        stacked = [n for n, position in enumerate(op.stacks) if position in wanted]
         # Where only the last rows are read, they form a ring buffer. A store into one could leave the loop.
-        kept = {n: max(last, 2) for n in stacked if (last := self.tails.get((node, 1 + op.carries + n)))}
+        kept = {n: max(last, 2) for n in stacked if (last := self.tails.get((node, op.stacks[n])))}
         rings = {n: rows for n, rows in kept.items() if not E.at_most(count, E.const(rows))}
         # A value whose history or output is wanted goes from row to row of one buffer, and needs no copies.
         follows = {
@@ -220,7 +218,7 @@ class BodyScope(Lowering):
             for state in live
             for n in stacked
             if n == state or (n >= op.carries and body.results[n] is body.results[state])
-            if n not in rings and (node, 1 + op.carries + n) not in self.returned  # which needs a buffer of its own
+            if n not in rings and (node, op.stacks[n]) not in self.returned  # which needs a buffer of its own
         }
         states = {n: builder.temporary(old[n].dtype, (count + 1, *shapes[n])) for n in sorted(set(follows.values()))}
         for n, buffer in states.items():
@@ -241,8 +239,7 @@ class BodyScope(Lowering):
         inner = self._inside(Builder(builder), given, self.loops | {node: iteration})
         inner.builder.changing.update(states.values(), carried.values())
         outputs = [old[n] if n < op.carries else body.results[n] for n in stacks]
-        condition = body.results[-1:] if op.stops else ()
-        stop = None
+        condition, stop = body.results[len(op.stacks) :], None
         if results := inner._body(body, [*(body.results[n] for n in live), *outputs, *condition]):
             for (n, stack), made in zip(stacks.items(), results[len(live) :]):
                 # A name keeps the store in the loop, where the iterations come in order.
@@ -255,15 +252,14 @@ class BodyScope(Lowering):
                     inner.builder.update(carried[n], new)
         iterations = builder.repeat(iteration, count, inner.builder, stop)
 
-        found = {0: Tensor((), iterations)} | {
-            1 + n: Tensor(buffer.shape, whole(buffer)) for n, buffer in carried.items()
-        }
-        found |= {1 + n: _row(buffer, iterations) for n, buffer in states.items()}
+        found = {0: Tensor((), iterations)}
+        found |= {op.finals[n]: Tensor(buffer.shape, whole(buffer)) for n, buffer in carried.items()}
+        found |= {op.finals[n]: _row(buffer, iterations) for n, buffer in states.items()}
         for n in stacked:
             buffer = stacks.get(n) or states[follows[n]]
             first, *rest = axes(shape := (iterations, *buffer.shape[1:]))
             first = first % rings[n] if n in rings else first + int(n in follows and n >= op.carries)
-            found[1 + op.carries + n] = Tensor(shape, buffer[(first, *rest)])
+            found[op.stacks[n]] = Tensor(shape, buffer[(first, *rest)])
         return found
 
 

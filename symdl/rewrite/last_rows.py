@@ -17,7 +17,7 @@ from symdl.tensor.scalar_op import is_map
 
 def _stack_number(x: Variable) -> int | None:
     """Which result of a loop this is, if it has a row for each iteration."""
-    if isinstance(x.op, P.Item) and isinstance(loop := x.inputs[0].op, P.Loop) and x.op.index > loop.carries:
+    if isinstance(x.op, P.Item) and isinstance(loop := x.inputs[0].op, P.Loop) and x.op.index in loop.stacks:
         return x.op.index
     return None
 
@@ -55,10 +55,9 @@ def last_rows(order: Sequence[Variable], roots: Sequence[Variable]) -> dict[tupl
 def _last_state(stack: Variable) -> Variable | None:
     """The carried value that an output's last row is."""
     if (number := _stack_number(stack)) and isinstance(op := stack.inputs[0].op, P.Loop):
-        states, outputs = op.body.results[: op.carries], op.body.results[op.carries :]
-        position = number - 1 - 2 * op.carries
-        if position >= 0 and outputs[position] in states:
-            return P.Item(1 + states.index(outputs[position]))(stack.inputs[0])
+        states, position = op.body.results[: op.carries], op.stacks.index(number)
+        if position >= op.carries and (row := op.body.results[position]) in states:
+            return P.Item(op.finals[states.index(row)])(stack.inputs[0])
     return None
 
 

@@ -82,7 +82,7 @@ def library_call(
     return label, keywords
 
 
-def callback(label: str, function: Any, *fields: Any) -> Callback:
+def callback(label: str, function: Any, takes: Any, *fields: Any) -> Callback:
     """That of a user's operation, or of a collective."""
     user_op = function.node.op if isinstance(function, Application) else None
     return replace(Callback(label, function, *fields), user_op=user_op, on_device=kind_of(type(function)) == "exchange")

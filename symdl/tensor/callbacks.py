@@ -33,7 +33,7 @@ def callback(
     each call checks them. Any other `fields` are those of `Callback`.
     """
     variables = [as_tensor_variable(x) for x in inputs]
-    op = Callback(name, function, tuple(x.type for x in variables), tuple(types), gradient, **fields)
+    op = Callback(name, function, tuple(types), gradient, **fields)
     results = items(op(*variables))
     return [
         x if shape is None or not x.ndim else patternbroadcast(reshape(x, tuple(shape)), x.broadcastable)
