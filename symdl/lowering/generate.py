@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symdl.codegen.building.builder import AlwaysFails
 from symdl.codegen.cache import KernelCache
-from symdl.codegen.ir.program import Program, Rendered
+from symdl.codegen.ir.program import Dataflow, Program, Rendered
 from symdl.codegen.passes.loop_motion import move_out_of_loops
 from symdl.codegen.passes.narrowing import narrow
 from symdl.codegen.target import Target
@@ -26,6 +26,7 @@ GENERATING = new_lock()  # expressions are interned in one table
 
 class Generated(NamedTuple):
     routine: Routine
+    flow: Dataflow
     program: Program  # without what an instrument has added
     rendered: Rendered
     operands: list[Variable]
@@ -81,4 +82,4 @@ def generate(
         is_long=rendered.is_long,
         launcher=rendered.launcher,
     )
-    return Generated(routine, program, rendered, operands, lowering.calls, lowered.origins() - flow.origins())
+    return Generated(routine, flow, program, rendered, operands, lowering.calls, lowered.origins() - flow.origins())
