@@ -13,6 +13,7 @@ from types import FrameType, TracebackType
 from typing import NamedTuple, ParamSpec, TypeVar
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_NOT_USERS = _PACKAGE, functools.__file__  # a cached property has a frame there
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -71,7 +72,7 @@ def user_line() -> Origin:
     if (origin := _inherited.get()) is not None:
         return origin
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_USERS):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 
