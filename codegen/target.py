@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from symdl.codegen.cache import KernelCache
-from symdl.codegen.ir.program import Dataflow, Program, Rendered
+
+if TYPE_CHECKING:
+    from symdl.codegen.ir.program import Dataflow, Program, Rendered
 
 
 class BackEnd(NamedTuple):

@@ -14,8 +14,6 @@ from symdl.codegen.cpu.vector_printer import VectorPrinter
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.program import (
-    NO_MEMORY,
-    RAISED,
     Allocate,
     Code,
     ControlFlow,
@@ -32,6 +30,7 @@ from symdl.codegen.ir.program import (
     Yield,
 )
 from symdl.codegen.ir.stages import Buffer
+from symdl.codegen.ir.statuses import NO_MEMORY, RAISED
 from symdl.codegen.ir.structure import Structure
 from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 

@@ -16,7 +16,7 @@ import numpy as np
 from symdl.codegen.cache import Cache, Loaded, digest, source_digest
 from symdl.codegen.cpu.target import INSTRUCTION_SETS, MOST_THREADS, supported_instruction_sets
 from symdl.codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler, CompilerError
-from symdl.codegen.ir.program import RAISED, WRONG_GUESS
+from symdl.codegen.ir.statuses import RAISED, WRONG_GUESS
 
 STRICT, DOWNCAST, ANY_PYTHON_FLOAT = 1, 2, 4  # flags that say how an argument may be converted
 

@@ -14,7 +14,8 @@ from symdl.codegen.cache import digest
 from symdl.codegen.cpu.routine import render_together
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.ir.dtypes import DTYPES
-from symdl.codegen.ir.program import FAILED_IN_BODY, NO_MEMORY, WRONG_GUESS, Allocate, Program
+from symdl.codegen.ir.program import Allocate, Program
+from symdl.codegen.ir.statuses import FAILED_IN_BODY, NO_MEMORY, WRONG_GUESS
 
 _LAUNCH_HEADER = Path(__file__).with_name("launch.h")
 _SKELETON = Path(__file__).with_suffix(".c")

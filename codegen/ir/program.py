@@ -11,12 +11,6 @@ from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.nests import Nest
 from symdl.codegen.ir.stages import Buffer, Stage, loads
 
-# What a routine returns when it does not succeed with 0. A failed check gives its number, from 1.
-NO_MEMORY = -1
-WRONG_GUESS = -2
-RAISED = -3  # by a Python callback or signal handler
-FAILED_IN_BODY = -4
-
 CHUNK = E.symbol("chunk")  # which share of a parallel kernel's work this is
 THREAD = E.symbol("thread")  # which of the chunk's threads; on a CPU it has one
 

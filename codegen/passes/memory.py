@@ -10,7 +10,6 @@ from dataclasses import replace
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.program import (
-    NO_MEMORY,
     Allocate,
     ControlFlow,
     IfStep,
@@ -25,6 +24,7 @@ from symdl.codegen.ir.program import (
     buffers_of,
 )
 from symdl.codegen.ir.stages import MOST_ELEMENTS, Buffer
+from symdl.codegen.ir.statuses import NO_MEMORY
 
 ALIGNMENT = 64
 

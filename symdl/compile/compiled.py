@@ -13,7 +13,7 @@ import numpy as np
 
 from symdl.analysis.checks import label
 from symdl.codegen.cache import Entry, KernelCache, digest, source_digest
-from symdl.codegen.ir.program import FAILED_IN_BODY, Rendered
+from symdl.codegen.ir.statuses import FAILED_IN_BODY
 from symdl.compile.base import Function
 from symdl.configuration import configured_cache
 from symdl.errors import filter_traceback, user_error
@@ -27,6 +27,7 @@ from symdl.lowering.watching import Instrument, Stopwatch
 from symdl.tensor.callbacks import call_python
 
 if TYPE_CHECKING:
+    from symdl.codegen.ir.program import Rendered
     from symdl.lowering.generate import Generated
 
 _PACKAGE = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from symdl.codegen.cuda.nvrtc import architecture_for, compile_module, nvrtc_ver
 from symdl.codegen.cuda.session import Array, Session, Upkeep
 from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.ir.dtypes import FLOATS
-from symdl.codegen.ir.program import WRONG_GUESS, Rendered
+from symdl.codegen.ir.statuses import WRONG_GUESS
 from symdl.compile.compiled import CompiledFunction
 from symdl.errors import filter_traceback
 from symdl.graph import Variable
@@ -25,6 +25,9 @@ from symdl.graph.primitives import Callback
 from symdl.graph.shared_variables import HOLDERS, before_writing, holding, set_together
 from symdl.lowering.routine import Routine
 from symdl.lowering.variants import Shapes, Variant
+
+if TYPE_CHECKING:
+    from symdl.codegen.ir.program import Rendered
 
 
 class _Loaded(NamedTuple):

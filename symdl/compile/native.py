@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from symdl.codegen.cache import KernelCache
 from symdl.codegen.cpu.runtime import ANY_PYTHON_FLOAT, DOWNCAST, STRICT, build_runtime, load_runtime
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.toolchain import Compiler, CompilerError, with_stand_ins
-from symdl.codegen.ir.program import Rendered
 from symdl.compile.compiled import CompiledFunction
 from symdl.configuration import config, configured_cache
 from symdl.errors import filter_traceback
@@ -27,6 +26,9 @@ from symdl.graph.shared_variables import HOLDERS, SNAPSHOTS, Cell, before_writin
 from symdl.locks import IMPORTING, acquire_all
 from symdl.lowering.routine import Routine
 from symdl.lowering.variants import Strides, Variant
+
+if TYPE_CHECKING:
+    from symdl.codegen.ir.program import Rendered
 
 _SMALLEST_VIEW = 2048  # a smaller argument with strides is copied
 

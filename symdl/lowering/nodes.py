@@ -24,8 +24,8 @@ from symdl.codegen.building.layouts import with_layouts
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.dtypes import DTYPES
 from symdl.codegen.ir.expr import Expr
-from symdl.codegen.ir.program import WRONG_GUESS
 from symdl.codegen.ir.stages import axes, axis, loads, pair, whole
+from symdl.codegen.ir.statuses import WRONG_GUESS
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.tensor.elementwise import and_, invert, or_, switch, xor

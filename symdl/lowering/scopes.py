@@ -13,8 +13,9 @@ from symdl.codegen.building.branching import Branch
 from symdl.codegen.building.builder import AlwaysFails, Builder, Source, Tensor
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
-from symdl.codegen.ir.program import FAILED_IN_BODY, Require, Segment
+from symdl.codegen.ir.program import Require, Segment
 from symdl.codegen.ir.stages import Buffer, axes, whole
+from symdl.codegen.ir.statuses import FAILED_IN_BODY
 from symdl.control.overwriting import changed_from, is_overwritten, overwritten_by
 from symdl.graph import Constant, Variable, reachable, toposort
 from symdl.graph import primitives as P

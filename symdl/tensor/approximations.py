@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr, apply, select
@@ -48,7 +47,10 @@ def _fitted(function: Callable[[np.ndarray], np.ndarray], low: float, high: floa
     noise = np.abs(series[_NODES // 2 :]).max()
     negligible = np.abs(series) <= max(noise, np.finfo(x.dtype).eps / 4 * np.abs(values).max())
     degree = np.flatnonzero(negligible[:-1] & negligible[1:])[0]
-    return _horner(Chebyshev(series[: degree + 1]).convert(kind=Polynomial).coef.tolist(), (x - middle) * (1 / radius))
+    return _horner(
+        np.polynomial.Chebyshev(series[: degree + 1]).convert(kind=np.polynomial.Polynomial).coef.tolist(),
+        (x - middle) * (1 / radius),
+    )
 
 
 def _exp_of_square(x: Expr) -> Expr:
@@ -127,9 +129,9 @@ def _positive_polygamma(n: int, x: Expr) -> Expr:
 
 def polygamma(n: int, x: Expr) -> Expr:
     """The n-th derivative of psi. A negative argument is reflected."""
-    in_cotangent = Polynomial([0, math.pi])  # the n-th derivative of pi * cot(pi * x)
+    in_cotangent = np.polynomial.Polynomial([0, math.pi])  # the n-th derivative of pi * cot(pi * x)
     for _ in range(n):
-        in_cotangent = in_cotangent.deriv() * Polynomial([-math.pi, 0, -math.pi])
+        in_cotangent = in_cotangent.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
     turn = x - apply("rint", x)
     cotangent = apply("cos", turn * math.pi) / apply("sin", turn * math.pi)
     value = _positive_polygamma(n, select(x < 0, 1 - x, x))

@@ -1,6 +1,8 @@
 """The layers themselves are held by import-linter, whose contracts are in pyproject.toml."""
 
 import re
+import subprocess
+import sys
 
 import grimp
 import networkx as nx
@@ -35,3 +37,11 @@ def test_no_knot_of_imports_is_large():
 def test_no_top_folder_has_many_loose_files():
     for folder in ("symdl", "codegen", "tests"):
         assert len(list((ROOT / folder).glob("*.py"))) <= 15, folder
+
+
+def test_the_import_leaves_out_what_a_start_from_the_cache_does_not_need():
+    code = "import sys, symdl; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    heavy = {"scipy", "sympy", "networkx", "numpy.random", "numpy.polynomial", "symdl.codegen.ir.program"}
+    assert "symdl.wiring" in loaded.split()
+    assert not heavy.intersection(loaded.split())

@@ -9,7 +9,7 @@ import numpy as np
 
 from symdl.codegen.cpu.runtime import TEAM_FLAGS
 from symdl.codegen.cpu.toolchain import Compiler
-from symdl.codegen.ir.program import RAISED, WRONG_GUESS
+from symdl.codegen.ir.statuses import RAISED, WRONG_GUESS
 from symdl.compile.compiled import CompiledFunction
 from symdl.compile.native import NativeFunction
 
