@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import contextmanager
 
 import pytest
 
@@ -16,17 +17,24 @@ from tests.support.counters import agreed, counters
 x = T.dvector("x")
 
 
-def interrupt_after(seconds):
-    threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
+@contextmanager
+def ctrl_c_after(seconds):
+    timer = threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()  # or a test that fails early would end the whole run
 
 
+@pytest.mark.simulated
 def test_ctrl_c_ends_a_long_loop(mode):
     steps, updates = T.lscalar(), counters()
     last = symdl.scan(T.cos, outputs_info=x, n_steps=steps)[0][-1]
     f = symdl.function([x, steps], last, updates=updates)
     f([1], 1)
-    with pytest.raises(KeyboardInterrupt):
-        interrupt_after(0.05), f([1], 10**12)
+    with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.05):
+        f([1], 10**12)
     assert (agreed(updates), f([0], 1), agreed(updates), HOLDERS) == (1, 1, 2, [])
 
 
@@ -34,8 +42,9 @@ def test_ctrl_c_during_a_compile(tmp_path, monkeypatch):
     f, run = symdl.function([x], x * 7 + os.getpid(), updates=(updates := counters()), device="cpu"), Compiler._run
     os.mkfifo(slow := tmp_path / "slow.h")  # which the compiler waits to read
 
-    def stuck(self, folder, *arguments):
-        interrupt_after(0.2), run(self, folder, "-include", str(slow), *arguments)
+    def stuck(self, folder, *jobs):
+        with ctrl_c_after(0.2):
+            run(self, folder, *(["-include", str(slow), *arguments] for arguments in jobs))
 
     monkeypatch.setattr(Compiler, "_run", stuck)
     with pytest.raises(KeyboardInterrupt):

@@ -1,8 +1,6 @@
 """Loops, branches, callbacks and correlation, against plain Python and finite differences."""
 
 import re
-import signal
-import threading
 
 import numpy as np
 import pytest
@@ -394,19 +392,6 @@ def test_a_branch_is_stabilised_though_its_operand_is_used_outside():
     chance = T.nnet.sigmoid(x)
     cost = ifelse(n > 0, -T.log(chance).sum(), 0.0) + chance.sum()
     assert function([x, n], cost, mode="FAST_RUN")([-800], 1) == 800
-
-
-def test_a_signal_stops_a_loop_and_no_update_is_made(request):
-    calls = shared(0)
-    last = scan(lambda state: T.cos(state), None, x, n_steps=n)[0][-1]
-    f = function([x, n], last, updates=[(calls, calls + 1)], mode="FAST_RUN")
-    f(FIVE, 1)
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out ignoring it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
-    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        f(FIVE, 1 << 31)
-    assert calls.get_value() == 1
 
 
 def test_an_unselected_side_of_a_switch_in_a_loop_has_zero_gradient():
