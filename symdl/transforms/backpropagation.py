@@ -241,5 +241,5 @@ def stable_gradients(seeds: Seeds, wrt: Sequence[Variable], fixed: Sequence[Vari
         if isinstance(node.type, NullType):
             raise user_error(NullTypeGradError, node.type.why_null, node.origin)
     parts = [part for own in found.values() for part in own if part is not None]
-    swapped = dict(zip(parts, replace(parts, originals)))
+    swapped: dict[Variable | None, Variable] = dict(zip(parts, replace(parts, originals)))
     return {x: Pulled(swapped[own.gradient], swapped.get(own.mask)) for x in wrt if (own := found.get(stable[x]))}
