@@ -44,7 +44,7 @@ def _variants(function: Function, own: Variant, values: dict[Variable, np.ndarra
     is_general = not own.guesses and any(n < 0 for shape in own.shapes for n in shape)
     special = [] if is_general or own.extents(shapes) is None else [replace(own, strides=())]
     general = generic(computation.leaves, shapes, fixed=fixed)
-    return [*special, general]
+    return [replace(variant, reads_coefficients=False) for variant in (*special, general)]
 
 
 def _cpu(simd: str, threads: int) -> Cpu:

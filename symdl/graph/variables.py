@@ -240,6 +240,8 @@ class Equality(Variable):
 
 
 class Constant(Variable):
+    is_adjustable = False  # whether one routine is to serve any value of it, which no pass may then look at
+
     def __init__(self, data: np.ndarray, name: str | None = None) -> None:
         super().__init__(TensorType(data.dtype, [extent == 1 for extent in data.shape]), name=name)
         self.data = np.array(data, dtype=self.dtype, order="C")

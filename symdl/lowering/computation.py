@@ -16,6 +16,7 @@ from symdl.graph import Constant, Variable, toposort
 from symdl.graph.primitives import Call, Callback, Cond, ControlFlow, IfElse, Loop, Map
 from symdl.graph.shared_variables import SharedVariable
 from symdl.graph.storable import Storable
+from symdl.lowering.coefficients import coefficients
 from symdl.lowering.modes import Mode
 from symdl.rewrite import decompose
 from symdl.rewrite.optimizer import Optimized, Optimizer
@@ -106,7 +107,7 @@ class Computation:
 
     @cached_property
     def optimized(self) -> Optimized:
-        return self.optimizer(self.checks, self.runnable)
+        return self.optimizer(self.checks, self.runnable, self.coefficients)
 
     @cached_property
     def as_run(self) -> Optimized:
@@ -137,12 +138,25 @@ class Computation:
         return self.optimizer.has_custom_rules or not all(scalar.is_builtin for scalar in scalars)
 
     @cached_property
+    def coefficients(self) -> dict[Variable, Constant]:
+        """Each with its adjustable twin. Users' rules get to see every value."""
+        return {} if self.optimizer.has_custom_rules else coefficients(self.updates, self.outputs, self.nodes)
+
+    @cached_property
+    def coefficient_numbers(self) -> dict[Variable, int]:
+        """For each of those twins, the number of a node that has its value."""
+        return {twin: self.nodes[x] for x, twin in self.coefficients.items()}
+
+    @cached_property
     def fingerprint(self) -> str:
-        """The same for two computations that differ only in names, source lines and Python callbacks."""
+        """The same for two computations that differ only in names, source lines, coefficients and Python callbacks."""
         number, first_use = self.nodes, dict[Callback, int]()
         lines = [repr((len(self.inputs), [number[x] for x in (*self.updates, *self.roots)], len(self.updates)))]
         lines += [*(rule.name for rule in self.optimizer.rules), *self.optimizer.passes]
         for node in number:
+            if node in self.coefficients:
+                lines.append(repr((node.type, self.coefficient_numbers[self.coefficients[node]])))
+                continue
             op: object = node.op
             if isinstance(node.op, Loop):
                 inside = [number[x] for x in (*node.op.body.parameters, *node.op.body.results)]

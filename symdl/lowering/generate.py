@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
@@ -73,9 +74,10 @@ def generate(
         lap("render")
     cell = {x: n for n, x in enumerate(computation.leaves[arguments:])}
     homes = [-1] * len(computation.outputs) + [cell[x] for x in lowering.replaced]
+    numbers = ChainMap(computation.nodes, computation.coefficient_numbers)
     routine = Routine(
         rendered.source,
-        constants=[*(computation.nodes.get(x, x.data) for x in lowering.constants), *tables],
+        constants=[*(numbers.get(x, x.data) for x in lowering.constants), *tables],
         results=[(buffer.dtype, len(shape), home) for (buffer, shape), home in zip(flow.results.items(), homes)],
         written=[operand.position - arguments for operand in flow.updates],
         calls=[StoredCall.of(call, computation.nodes) for call in lowering.calls],

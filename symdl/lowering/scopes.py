@@ -172,7 +172,7 @@ class BodyScope(Lowering):
         return found
 
     def _leaf(self, x: Variable) -> Tensor:
-        if isinstance(x, Constant) and x.data.size == 1:
+        if isinstance(x, Constant) and x.data.size == 1 and not (x.is_adjustable and self.function.reads_coefficients):
             return Tensor((E.ONE,) * x.ndim, E.const(x.data.item(), x.dtype))
         buffer = self.function.operand(x)
         if steps := self.function.strides.get(x):
@@ -275,6 +275,7 @@ class FunctionScope(BodyScope):
             for leaf, shape in zip(computation.leaves, variant.shapes)
         }
         self.strides = {computation.inputs[n]: steps for n, steps in variant.strides}
+        self.reads_coefficients = variant.reads_coefficients
         self.operands: dict[Variable, Buffer] = {}
         self.constants: list[Constant] = []
         self.calls: list[Variable] = []  # of Python, as the routine numbers them

@@ -25,6 +25,7 @@ class Variant:
     hints: tuple[int, ...] = ()
     guesses: bool = True
     strides: Strides = ()
+    reads_coefficients: bool = True  # or else they are numbers in its source
 
     def extents(self, shapes: Shapes) -> list[int] | None:
         """The values of the symbols, or None if the routine does not take these shapes."""

@@ -83,7 +83,7 @@ class Rewriter:
         if node.op is not None:
             commutes = isinstance(node.op, P.Map) and node.op.scalar.commutes
             key = node.op, frozenset(node.inputs) if commutes else node.inputs
-        elif isinstance(node, Constant) and node.data.nbytes <= _MOST_COMPARED_BYTES:
+        elif isinstance(node, Constant) and not node.is_adjustable and node.data.nbytes <= _MOST_COMPARED_BYTES:
             key = node.dtype, node.data.shape, node.data.tobytes(), node.literals is None
         return self._seen.setdefault(key, node)
 

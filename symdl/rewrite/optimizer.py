@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -103,8 +103,12 @@ class Optimizer:
         return not all(rule.is_builtin for rule in self.rules)
 
     @without_collections()
-    def __call__(self, checks: Sequence[Check], roots: Sequence[Variable]) -> Optimized:
+    def __call__(
+        self, checks: Sequence[Check], roots: Sequence[Variable], given: Mapping[Variable, Variable] = {}
+    ) -> Optimized:
+        """`given` are replacements for some constants."""
         simplifier, speller = Rewriter(self.rules), Rewriter(rules_in(*REQUIRED_GROUPS))
+        simplifier.done.update(given)
         checks, conditions, simple = simplifier.scope(checks, [check.condition for check in checks], roots)
         checks, conditions, plain = speller.scope(checks, conditions, simple)
         return Optimized(simple, plain, checks, conditions, simplifier.log + speller.log)

@@ -56,7 +56,8 @@ def are_alike(a: Variable, b: Variable, *, depth: int = 6) -> bool:
     if a is b or a.type != b.type:
         return a is b
     if isinstance(a, Constant) and isinstance(b, Constant):
-        return a.data.size == b.data.size == 1 and a.data.tobytes() == b.data.tobytes()
+        is_number = a.data.size == b.data.size == 1 and not (a.is_adjustable or b.is_adjustable)
+        return is_number and a.data.tobytes() == b.data.tobytes()
     is_pure = isinstance(a.op, P.Map | P.View | P.Reduce | P.Contract | P.Composite | P.Size)
     if not (depth and is_pure and a.op == b.op and not is_map(a, BARRIER)):
         return False

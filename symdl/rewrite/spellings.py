@@ -51,7 +51,7 @@ def is_positive(x: Variable) -> bool:
         x, _ = behind_views(x.inputs[0])
         while is_map(x, mul) and isinstance(x.inputs[1].op, P.Size):
             x = x.inputs[0]
-    return isinstance(x.op, P.Size) or (isinstance(x, Constant) and bool(np.all(x.data > 0)))
+    return isinstance(x.op, P.Size) or (isinstance(x, Constant) and not x.is_adjustable and bool(np.all(x.data > 0)))
 
 
 def argument_of(function: ScalarOp, x: Variable) -> Variable | None:

@@ -22,7 +22,7 @@ _PURE_VIEWS = P.DimShuffle | P.Rebroadcast | P.Reshape | P.Broadcast  # which ne
 def constant_operands(node: Variable) -> list[np.ndarray] | None:
     """The values of its inputs, if they all are constants."""
     sources = [x.inputs[0] if isinstance(x.op, P.Rebroadcast) else x for x in node.inputs]
-    values = [x.data for x in sources if isinstance(x, Constant)]
+    values = [x.data for x in sources if isinstance(x, Constant) and not x.is_adjustable]
     return values if len(values) == len(sources) else None
 
 
@@ -43,7 +43,7 @@ def known_number(x: Variable, depth: int, resolve: Callable[[Variable], Variable
     """
     if resolve and isinstance(x.op, P.Size | P.Gather):
         x = resolve(x)
-    if isinstance(x, Constant):
+    if isinstance(x, Constant) and not x.is_adjustable:
         distinct = np.unique(x.data) if resolve else x.data
         return distinct.reshape(()) if distinct.size == 1 else None
     if depth and isinstance(x.op, P.View if resolve else _PURE_VIEWS):
