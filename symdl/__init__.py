@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from symdl import distributed as distributed
     from symdl import nn as nn
     from symdl import sparse as sparse
-    from symdl import transforms as transforms
     from symdl.frontends.sympy.from_sympy import from_sympy as from_sympy
     from symdl.frontends.sympy.to_sympy import to_sympy as to_sympy
     from symdl.inspecting.pictures.explorer import explain as explain

@@ -9,6 +9,7 @@ import numpy as np
 
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
+from symdl.graph.compound import is_scipy_matrix
 from symdl.graph.device_arrays import is_device_array, type_of_device_array
 from symdl.graph.shared_variables import SharedObject, SharedVariable, shared_tensor
 from symdl.graph.types import TensorType, as_numbers, is_foreign_array
@@ -43,7 +44,7 @@ def shared(
         raise user_error(TypeError, f"only a dense array takes a shape, not a {type(value).__name__}")
 
     from symdl.random_streams import RandomStateSharedVariable  # most programs need neither
-    from symdl.sparse.variables import SparseSharedVariable, is_scipy_matrix
+    from symdl.sparse.variables import SparseSharedVariable
 
     if isinstance(value, np.random.RandomState):
         return RandomStateSharedVariable(value, name)

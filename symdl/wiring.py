@@ -42,6 +42,7 @@ hooks.reduced = _imported_on_first_call("symdl.storage.writing:reduced")
 hooks.try_out = _imported_on_first_call("symdl.interpreter.test_values:try_out")
 hooks.get_test_value = _imported_on_first_call("symdl.interpreter.test_values:get_test_value")
 hooks.grad = grad
+hooks.sparse_constant = _imported_on_first_call("symdl.sparse.variables:as_sparse_variable")
 hooks.gatherer = _imported_on_first_call("symdl.compile.gathering:gatherer")
 hooks.profiled = _imported_on_first_call("symdl.inspecting.modes.profiling:ProfiledFunction")
 hooks.notebook_svg = _imported_on_first_call("symdl.inspecting.pictures.drawing:notebook_svg")

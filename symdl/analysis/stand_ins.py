@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from symdl import hooks
 from symdl.analysis.checks import label
 from symdl.errors import user_error
-from symdl.graph.compound import Compound
+from symdl.graph.compound import Compound, is_scipy_matrix
 from symdl.tensor import as_tensor_variable, patternbroadcast
 from symdl.tensor.conversion import common_dtype
 from symdl.tensor.guards import having_extents
@@ -33,6 +34,8 @@ def tensor_pairs(given: Any, what: str) -> Iterator[tuple[Any, Any]]:
 
 
 def as_symbolic(x: Any) -> Any:
+    if is_scipy_matrix(x):
+        return hooks.sparse_constant(x)
     return x if isinstance(x, Compound) else as_tensor_variable(x)
 
 
@@ -61,6 +64,7 @@ def as_replacement(model: Any, value: Any, role: str = "replacement") -> Any:
 
 def in_one_form(a: Any, b: Any) -> tuple[Any, Any]:
     """Two values, either of which may turn out to be the result. If they are compound, their parts then correspond."""
+    a, b = as_symbolic(a), as_symbolic(b)
     model, other = (a, b) if isinstance(a, Compound) else (b, a)
     if not isinstance(model, Compound):
         return a, b

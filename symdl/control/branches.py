@@ -13,8 +13,7 @@ from symdl.graph.primitives import IfElse
 from symdl.tensor.scalar_op import in_common_dtype
 
 
-def _choose(condition: Variable, then: Any, otherwise: Any) -> Variable:
-    a, b = T.as_tensor_variable(then), T.as_tensor_variable(otherwise)
+def _choose(condition: Variable, a: Variable, b: Variable) -> Variable:
     pair = in_common_dtype(a, b)
     if a.ndim != b.ndim or (pair[0].dtype not in (a.dtype, b.dtype)):
         raise user_error(TypeError, f"the branches of ifelse must have one type, but are {a.type} and {b.type}")
@@ -25,8 +24,7 @@ def _choose(condition: Variable, then: Any, otherwise: Any) -> Variable:
 def _alike(then: Any, otherwise: Any) -> tuple[Any, Any]:
     """The branches, with each pair of compound values in one form."""
     if not isinstance(then, list | tuple):
-        a, b = in_one_form(then, otherwise)
-        return a, [b]
+        return in_one_form(then, otherwise)
     if not isinstance(otherwise, list | tuple) or len(then) != len(otherwise):
         raise user_error(ValueError, "the branches of ifelse must have the same number of values")
     pairs = list(map(in_one_form, then, otherwise))

@@ -13,6 +13,8 @@ from symdl.graph.compound import Compound, Packing, flatten, tensors_in
 from symdl.graph.primitives import Callback, WriteState
 from symdl.tensor.layout import as_index
 
+_NO_STACK = "sparse outputs of a scan have no stack; take one step, as in outputs[-1], or make them dense"
+
 
 class _Packed(Compound):
     def __init__(self, packing: Packing, parts: Sequence[Variable]) -> None:
@@ -39,7 +41,10 @@ class Steps:
         return self._stacks.form.unpack([stack[index] for stack in self._stacks.parts])
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise TypeError("sparse outputs of a scan have no stack; take one step, as in outputs[-1], or make them dense")
+        raise TypeError(_NO_STACK)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(_NO_STACK)
 
     __array__ = __iter__ = _refuse
 

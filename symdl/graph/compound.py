@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +13,11 @@ from symdl.graph.operators import equality
 from symdl.graph.shared_variables import SharedVariable
 from symdl.graph.storable import Storable
 from symdl.graph.variables import Tag, Variable
+
+
+def is_scipy_matrix(value: Any) -> bool:
+    module = sys.modules.get("scipy.sparse")  # without which there can be none
+    return module is not None and module.issparse(value)
 
 
 class CompoundType:
@@ -73,6 +79,10 @@ class Compound(Storable):
 
     def as_gradient(self, data: Variable) -> Compound:
         """Its gradient, from that of its numbers."""
+        raise NotImplementedError
+
+    def gradient_of_numbers(self, gradient: Any) -> Variable:
+        """The other way round, from a gradient that is compound or a tensor."""
         raise NotImplementedError
 
     def as_stored(self) -> Compound:

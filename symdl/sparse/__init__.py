@@ -13,7 +13,7 @@ from symdl.sparse.stand_ins import packing as _packing, parts_of as _parts_of, w
 from symdl.sparse.structure import (
     CSM, as_format, clean, csc_from_dense, csm_properties, csr_from_dense, dense_from_sparse, ensure_sorted_indices,
     get_item, hstack, remove0, sp_zeros_like, square_diagonal, transpose, vstack,
-    as_gradient as _as_gradient, as_stored as _as_stored,
+    as_gradient as _as_gradient, as_stored as _as_stored, gradient_of_numbers as _gradient_of_numbers,
 )  # fmt: skip
 from symdl.sparse.variables import (
     SparseSharedVariable, SparseType, SparseVariable, as_sparse_or_tensor_variable, as_sparse_variable, csc_matrix,

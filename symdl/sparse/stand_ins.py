@@ -8,9 +8,9 @@ from typing import Any
 from symdl import tensor as T
 from symdl.errors import user_error
 from symdl.graph import Variable
-from symdl.graph.compound import Packing
+from symdl.graph.compound import Packing, is_scipy_matrix
 from symdl.sparse.structure import as_format, merged
-from symdl.sparse.variables import SparseVariable, as_sparse_variable, is_scipy_matrix
+from symdl.sparse.variables import SparseVariable, as_sparse_variable
 from symdl.tensor.conversion import common_dtype
 from symdl.tensor.layout import extent, index_constant
 from symdl.tensor.scalar_op import checked

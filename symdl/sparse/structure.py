@@ -15,7 +15,15 @@ import numpy as np
 from symdl import tensor as T
 from symdl.errors import user_error
 from symdl.graph import Constant, Variable
-from symdl.sparse.variables import INDEX, SparseVariable, as_sparse_variable, assembled, lines_first, owners
+from symdl.sparse.variables import (
+    INDEX,
+    SparseVariable,
+    as_sparse_or_tensor_variable,
+    as_sparse_variable,
+    assembled,
+    lines_first,
+    owners,
+)
 from symdl.tensor.conversion import is_float
 from symdl.tensor.external import LibraryRoutine, Requirement
 from symdl.tensor.layout import as_shape, extent, extents
@@ -161,6 +169,15 @@ def as_gradient(x: SparseVariable, g: Variable) -> SparseVariable:
         slots, pattern = sorted_pattern(x.format, x.coordinates, x.extents)
         return pattern.with_data(T.set_subtensor(T.zeros_like(pattern.data, g.dtype)[slots], g))
     return entries_where(x.with_data(g), T.neq(x.data, 0)) if x.hides_zeros else x.with_data(g)
+
+
+def gradient_of_numbers(x: SparseVariable, gradient: Any) -> Variable:
+    """That of the data of `x`, from the gradient of the matrix. A vector is taken to be that already."""
+    g = as_sparse_or_tensor_variable(gradient)
+    if g.ndim != 2:
+        return g
+    rows, columns = x.coordinates
+    return g[if_equal(rows, x.extents, [g.shape[0], g.shape[1]]), columns]
 
 
 def clean(x: Any) -> SparseVariable:

@@ -6,7 +6,6 @@ Being extents rather than data, the numbers of rows and columns are known when a
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +17,7 @@ from symdl import tensor as T
 from symdl.codegen.ir.dtypes import DTYPES, INTEGERS
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
-from symdl.graph.compound import Compound, CompoundType
+from symdl.graph.compound import Compound, CompoundType, is_scipy_matrix
 from symdl.graph.operators import Operators
 from symdl.graph.shared_variables import SharedVariable, read_together, write_together
 from symdl.graph.storable import Storable
@@ -28,11 +27,6 @@ from symdl.tensor.layout import extent, extents
 from symdl.tensor.scalar_op import is_map
 
 INDEX = "int32"
-
-
-def is_scipy_matrix(value: Any) -> bool:
-    module = sys.modules.get("scipy.sparse")  # without which there can be none
-    return module is not None and module.issparse(value)
 
 
 def _scipy_class(format: str) -> Any:
@@ -178,6 +172,7 @@ class SparseVariable(Compound):
 
     as_gradient, as_stored, parts_of = _method("_as_gradient"), _method("_as_stored"), _method("_parts_of")
     widened_for, packing = _method("_widened_for"), _method("_packing")
+    gradient_of_numbers = _method("_gradient_of_numbers")
 
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> Any:
         return Operators.eval(self, inputs_to_values)  # type: ignore[arg-type]

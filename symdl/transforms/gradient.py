@@ -58,6 +58,10 @@ def _variables(given: Any, what: str) -> list[Variable]:
     return items
 
 
+def _of_numbers(x: Any, gradient: Any) -> Any:
+    return x.gradient_of_numbers(gradient) if isinstance(x, Compound) else gradient
+
+
 def _seeds(cost: Variable | None, known_grads: Mapping[Variable, Any]) -> list[tuple[Variable, Variable]]:
     if cost is None and not known_grads:
         raise user_error(ValueError, "grad needs a cost or known_grads")
@@ -69,10 +73,10 @@ def _seeds(cost: Variable | None, known_grads: Mapping[Variable, Any]) -> list[t
     seeds: list[tuple[Variable, Variable]] = []
     if cost is not None and cost not in known_grads:
         seeds.append((cost, T.constant(1, dtype=_gradient_dtype(cost))))
-    for x, known in zip(_variables(list(known_grads), "the keys of known_grads"), known_grads.values()):
+    for x, (whole, known) in zip(_variables(list(known_grads), "the keys of known_grads"), known_grads.items()):
         if isinstance(known, DisconnectedType):
             continue
-        g = T.as_tensor_variable(known)
+        g = T.as_tensor_variable(_of_numbers(whole, known))
         if g.ndim != x.ndim:
             raise user_error(TypeError, f"the known gradient of {label(x)} must have {x.ndim} axes, not {g.ndim}")
         seeds.append((x, T.fill(x, like_gradient_of(g, x))))  # which checks its shape
@@ -169,7 +173,9 @@ def _any_gradient_of(y: Variable) -> Variable:
 @filter_traceback
 def Lop(f: Any, wrt: Any, eval_points: Any, consider_constant: Any = None, disconnected_inputs: str = "raise") -> Any:
     """`eval_points` times the Jacobian of `f`, for each variable in `wrt`."""
-    known = _summed(_paired(_variables(f, "f"), eval_points, "f"))
+    outputs, points = _one_or_many(f), eval_points if isinstance(eval_points, list | tuple) else [eval_points]
+    points = [_of_numbers(y, g) for y, g in itertools.zip_longest(outputs[: len(points)], points)]
+    known = _summed(_paired(_variables(outputs, "f"), points, "f"))
     return grad(None, wrt, consider_constant, disconnected_inputs, known_grads=known)
 
 

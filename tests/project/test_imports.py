@@ -9,8 +9,6 @@ import networkx as nx
 
 from tests.support.paths import ROOT
 
-STILL_TO_UNTIE = []
-
 
 def imports():
     """With those inside functions, and with modules that are named in strings, as the kinds of a pickle are."""
@@ -29,7 +27,6 @@ def test_no_knot_of_imports_is_large():
     assert graph.has_edge("symdl.codegen.passes.fusion", "symdl.codegen.ir.stages")  # behind a symbolic link
     assert graph.has_edge("symdl.storage.kinds", "symdl.graph.primitives")
     graph.remove_node("symdl.graph.operators")  # the one declared exception
-    graph.remove_edges_from(STILL_TO_UNTIE)
     largest = max(nx.strongly_connected_components(graph), key=len)
     assert len(largest) <= 25, sorted(largest)
 

@@ -12,11 +12,11 @@ import symdl.tensor as T
 from symdl import sparse as S
 from symdl.configuration import change_flags
 from symdl.ifelse import ifelse
+from tests.support.slow import slow_if_compiled
 
 A = sp.csr_matrix([[0, 0.5, 0, 0], [0, 0, -0.7, 0], [0, 0.2, 0, 0.9], [0.4, 0, 0, 0]])
 B = sp.csc_matrix([[1.1, 0, 0, 0], [0, 0, 0, 0], [0, -0.3, 0, 0], [0, 0, 0, 0.6]])
 W = np.array([0.8, -1.2, 1.5])
-MODES = pytest.mark.parametrize("mode", ["FAST_COMPILE", pytest.param("FAST_RUN", marks=pytest.mark.slow)])
 
 
 def inputs():
@@ -97,6 +97,10 @@ CASES = {
         lambda a, b, w: b + (w[0] - 0.8),
     ),
     "a SciPy branch": (lambda a, b, w: ifelse(w[0] > 0, B, a) * w[2], lambda a, b, w: B.toarray() * w[2]),
+    "SciPy values": (
+        lambda a, b, w: reduced(lambda k, x, y: x * k + y, A, w, non_sequences=B) + ifelse(w[0] < 0, A, B),
+        lambda a, b, w: folded(lambda k, x: x * k + dense(B), dense(A), w) + dense(B),
+    ),
     "cloned": (lambda a, b, w: symdl.clone([w, S.tanh(a * w[0]).T], {a: b})[1], lambda a, b, w: np.tanh(b * w[0]).T),
     "a computed one replaced": (
         lambda a, b, w: symdl.clone(a @ S.sin(twice := a * 2).toarray(), {twice: b * w[0]}),
@@ -128,7 +132,7 @@ def differences(cost, values, position):
     return found
 
 
-@MODES
+@slow_if_compiled
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name, mode):
     build, reference = CASES[name]
@@ -153,7 +157,7 @@ def test_a_growing_state_has_the_entries_that_scipy_gives():
         assert_allclose(dense(found), dense(expected))
 
 
-@MODES
+@slow_if_compiled
 def test_a_step_updates_sparse_shared_variables(mode):
     scaled, total, w = symdl.shared(A), symdl.shared(sp.csr_matrix((4, 4))), T.dvector()
     before = total * 1
@@ -187,7 +191,7 @@ def test_a_huge_state_is_never_dense_and_says_when_it_outgrows_its_room():
         f(sp.eye(n), sum(sp.eye(n, k=k) for k in range(11)), W[:1])
 
 
-@MODES
+@slow_if_compiled
 def test_the_other_branch_is_not_computed(mode):
     (a, b, _), c = inputs(), T.bscalar()
     f = symdl.function([c, a, b], ifelse(c, a[[7]], a + b), mode)
@@ -203,6 +207,14 @@ def test_a_computed_matrix_can_be_given_or_be_an_input(interpreted):
     assert_allclose(symdl.function([a, twice], y)(A, B), dense(A @ B))
     with pytest.raises(ValueError, match="one pattern"):
         symdl.function([a, twice], a + twice)(A, A[::-1])
+
+
+def test_a_known_gradient_may_be_sparse_or_dense(interpreted):
+    a, b, _ = inputs()
+    y = S.sqr(a).T
+    slopes = [symdl.Lop(y, a, b), symdl.grad(None, a, known_grads={y: b.toarray()})]
+    for slope in symdl.function([a, b], slopes)(A, A.T + B):
+        assert_allclose(dense(slope), 2 * dense(A) * dense(A + B.T))
 
 
 def test_a_copy_swaps_a_sparse_shared_variable():
@@ -227,6 +239,7 @@ def test_test_values_reach_a_step():
         (lambda a, b, w: symdl.scan(lambda k, x: a, w, T.eye(4)), TypeError, "is sparse"),
         (lambda a, b, w: symdl.scan(lambda k: {a: a * k}, w), TypeError, "only shared"),
         (lambda a, b, w: symdl.function([a, w], symdl.map(lambda k: a * k, w)[0]), TypeError, "take one step"),
+        (lambda a, b, w: symdl.map(lambda k: a * k, w)[0].sum(), AttributeError, "take one step"),
         (lambda a, b, w: symdl.map(lambda k: a * k, w)[0][1:], TypeError, "one step at a time"),
         (lambda a, b, w: reduced(lambda k, x: x[1:], a, w).eval({a: A, w: W}), ValueError, "keep its shape"),
         (lambda a, b, w: ifelse(w[0], a, a.toarray()), TypeError, "alternative is not"),
