@@ -9,10 +9,15 @@ from symdl.codegen.cpu.kernels import KernelMaker, Surroundings
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.ir.nests import Nest
 from symdl.codegen.ir.program import Dataflow, IfStep, Kernel, LoopStep, Program, Step, written
+from symdl.codegen.ir.stages import Buffer
 from symdl.codegen.passes.fusion import fuse
 from symdl.codegen.passes.inplace import reuse_storage
 from symdl.codegen.passes.items import changed_by, guards, items_of
 from symdl.codegen.passes.memory import plan_memory
+
+
+def _packed(packing: list[Kernel]) -> list[Buffer]:
+    return [buffer for kernel in packing for buffer in written(kernel.body)]
 
 
 def _schedule(flow: Dataflow, cpu: Cpu, maker: KernelMaker, around: Surroundings) -> tuple[list[Kernel], Program]:
@@ -27,16 +32,18 @@ def _schedule(flow: Dataflow, cpu: Cpu, maker: KernelMaker, around: Surroundings
         if isinstance(step, LoopStep):
             invariant = () if guards(items_of(step.body)) else step.body.outer - changed_by(step.body)
             packing, body = _schedule(step.body, cpu, maker, Surroundings(invariant, step.count > 0))
-            packed = (buffer for kernel in packing for buffer in written(kernel.body))
-            steps += [*packing, replace(step, body=body, outer=(*step.outer, *packed))]
+            steps += [*packing, replace(step, body=body, outer=(*step.outer, *_packed(packing)))]
         elif isinstance(step, IfStep):
-            steps.append(step.with_bodies(lambda side: _schedule(side, cpu, maker, Surroundings())[1]))
+            packing, then = _schedule(step.bodies[0], cpu, maker, around if step.is_taken_first else Surroundings())
+            _, otherwise = _schedule(step.bodies[1], cpu, maker, Surroundings())
+            before_loop += packing
+            steps.append(replace(step, bodies=(then, otherwise), outer=(*step.outer, *_packed(packing))))
         elif isinstance(step, Nest):
             for kernel in maker.kernels(step, own_cpu, around):
                 (before_loop if kernel.role == "packing" else steps).append(kernel)
         else:
             steps.append(step)
-    outer = program.outer.union(buffer for kernel in before_loop for buffer in written(kernel.body))
+    outer = program.outer.union(_packed(before_loop))
     return before_loop, plan_memory(replace(program, steps=steps, outer=outer))
 
 

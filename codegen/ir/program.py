@@ -207,6 +207,7 @@ class IfStep:
     outer: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...] = ()
     found: tuple[Expr, ...] = ()
+    is_taken_first: bool = False  # whether the first iteration of the loop around it is sure to run the first body
 
     def with_bodies(self, change: Callable[[Any], Any]) -> IfStep:
         return replace(self, bodies=tuple(map(change, self.bodies)))

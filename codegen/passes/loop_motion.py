@@ -53,7 +53,7 @@ def _hoist_in_blocks(loop: OpenLoop, stages: Sequence[Stage]) -> None:
     outer = loop.outer - (set(stacks.values()) - read_by(loop.items))
     like = replace(loop.step.body, kept=frozenset())
     then, otherwise = body_of(filling, like, outer, {}), body_of([], like, (), {})
-    refill = IfStep(E.apply("eq", row, 0), (then, otherwise), tuple(by_position(then.outer)))
+    refill = IfStep(E.apply("eq", row, 0), (then, otherwise), tuple(by_position(then.outer)), is_taken_first=True)
     loop.items[:0] = Let(row, loop.var % size), refill
     loop.outer = outer
 
