@@ -37,6 +37,7 @@ VALUES = {
     "write state": "graph.primitives:WriteState",
     "after": "graph.primitives:After",
     "call": "graph.primitives:Call",
+    "batched gradient": "transforms.batching:BatchedGradient",
     "in": "lowering.computation:In",
     "out": "lowering.computation:Out",
     "sparse type": "sparse.variables:SparseType",

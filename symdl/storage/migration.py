@@ -1,4 +1,7 @@
-"""Reads the callbacks of release 0.1.0, in which a library routine was a label and a closure that held its options."""
+"""Reads the callbacks of release 0.1.0, whose fields were a label, a function, types taken and given, and a gradient.
+
+A library routine was such a callback, with its options in a closure. So was a chosen gradient.
+"""
 
 from __future__ import annotations
 

@@ -61,7 +61,8 @@ def _cofactors(a: np.ndarray) -> np.ndarray:
     determinant = np.linalg.det(a)
     found = determinant[..., None, None] * nan_on_failure(np.linalg.inv, a).mT
     is_singular = ~((abs(determinant) >= np.finfo(float).tiny) & _is_finite(found))
-    if (needs_svd := is_singular & _is_finite(a)).any():
+    if is_singular.any():
+        needs_svd = is_singular & _is_finite(a)
         u, s, vt, sign = _oriented_svd(a[needs_svd])
         found[needs_svd] = sign * u * _products_of_others(s)[..., None, :] @ vt
     return found

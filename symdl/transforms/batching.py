@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from symdl.control.steps import Step
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable, depending_on, mentioning, replace, scope, toposort
 from symdl.graph import primitives as P
+from symdl.tensor.callbacks import Gradient
 from symdl.tensor.conversion import is_float
-from symdl.tensor.external import Batched, moved_axis
+from symdl.tensor.external import Batched, Gradients, Variables, moved_axis
 from symdl.tensor.layout import extent, extents
 from symdl.tensor.products import contract
 from symdl.tensor.scalar_op import is_guard
@@ -37,6 +39,22 @@ def _merged(x: Variable) -> Variable:
     """The first two axes as one."""
     first, second, *rest = extents(x)
     return P.Reshape((False, *x.broadcastable[2:]))(x, first * second, *rest)
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchedGradient:
+    """The chosen `gradient` of a `Call` for one example, applied to each. `varies` has a flag for each argument."""
+
+    gradient: Gradient
+    varies: tuple[bool, ...]
+
+    def __call__(self, arguments: Variables, results: Variables, gradients: Gradients) -> Gradients:
+        stacks = [*itertools.compress(arguments, self.varies), *results, *filter(None, gradients)]
+        rows = {x: row_of(x) for x in stacks}
+        own = [rows[x] if varies else x for x, varies in zip(arguments, self.varies)]
+        found = self.gradient(own, [rows[y] for y in results], [g and rows[g] for g in gradients])
+        parts = iter(vectorize(list(filter(None, found)), {row: x for x, row in rows.items()}))
+        return [g and (next(parts) if varies else next(parts).sum(0)) for g, varies in zip(found, self.varies)]
 
 
 class _Batch:
@@ -94,9 +112,8 @@ class _Batch:
                 return moved_axis(P.Gather(selection)(first.x, *parameters), place, 0)
             case P.Scatter(selection, adds):
                 selection, parameters, place = self._selection(selection, rest[1:], True)
-                return P.Scatter(selection, adds)(
-                    self.full(first), moved_axis(self.full(rest[0]), 0, place), *parameters
-                )
+                values = moved_axis(self.full(rest[0]), 0, place)
+                return P.Scatter(selection, adds)(self.full(first), values, *parameters)
             case P.Correlate():
                 return self._correlation(op, *inputs)
             case P.IfElse():
@@ -164,15 +181,7 @@ class _Batch:
 
     def _call(self, op: P.Call, inputs: Sequence[Batched]) -> list[Batched]:
         arguments, values = op.split(inputs)
-
-        def gradient(given: Sequence[Variable], results: Sequence[Variable], gradients: Any) -> list[Variable | None]:
-            varying = [*(x for x, value in zip(given, arguments) if value.varies), *results, *filter(None, gradients)]
-            rows = {x: row_of(x) for x in varying}
-            own = [rows.get(x, x) for x in (*given, *results)]
-            found = op.gradient(own[: len(given)], own[len(given) :], [g and rows[g] for g in gradients])
-            parts = iter(vectorize(list(filter(None, found)), {row: x for x, row in rows.items()}))
-            return [g and (next(parts) if value.varies else next(parts).sum(0)) for g, value in zip(found, arguments)]
-
+        gradient = BatchedGradient(op.gradient, tuple(value.varies for value in arguments))
         results = with_gradient(op.label, [value.x for value in arguments], list(map(self.full, values)), gradient)
         return [Batched(x, True) for x in results]
 

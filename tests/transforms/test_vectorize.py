@@ -1,5 +1,7 @@
 """A vectorized graph must give what the original gives, called once for each example."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -238,9 +240,10 @@ def test_a_check_must_pass_for_every_example():
         f([1, 0], [[3]])
 
 
-def test_a_chosen_gradient_survives_batching():
+def test_a_chosen_gradient_survives_batching_and_a_pickle():
     a, scale, rows = T.dvector(), T.dscalar(), T.dmatrix()
     cost = symdl.vectorize((grad_clip(a * scale, -1, 1) ** 2).sum(), {a: rows}).sum()
+    rows, scale, cost = pickle.loads(pickle.dumps((rows, scale, cost)))
     values = np.array([[0.1, 3], [-4, 0.2]])
     of_rows, of_scale = symdl.function([rows, scale], symdl.grad(cost, [rows, scale]))(values, 2)
     np.testing.assert_allclose(of_rows, np.clip(4 * values, -1, 1) * 2)
