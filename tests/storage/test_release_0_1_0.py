@@ -21,6 +21,7 @@ from tests.support.c_programs import call_in_c, run_in_c
 from tests.support.derivatives import slopes
 from tests.support.paths import DATA
 from tests.support.release_0_1_0 import PATTERN, POINT, WEIGHTS, X, Y, weights_like
+from tests.support.slow import slow_except
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 FOLDER = DATA / "0.1.0"
@@ -247,7 +248,7 @@ def test_the_pickles_hold_every_kind_and_every_scalar_operation_of_the_release()
     }
 
 
-@pytest.mark.parametrize("name", ROUTINES)
+@pytest.mark.parametrize("name", slow_except(ROUTINES, "lower_triangular", "topk", "irfft", "unique", "draws"))
 def test_a_library_routine_keeps_its_options_through_a_second_pickle(name):
     data, wanted = ROUTINES[name]
     inputs, outputs = pickle.loads(pickle.dumps(pickle.loads(data)))

@@ -18,6 +18,7 @@ from symdl.rewrite.optimizer import Optimizer
 from symdl.tensor import callbacks, nlinalg, slinalg
 from symdl.tensor.external import ROUTINES
 from tests.support.library_calls import CALLS, POINT, cost_of, definite, draws
+from tests.support.slow import slow_except
 
 m, v = T.dmatrix("m"), T.dvector("v")
 
@@ -36,11 +37,12 @@ def test_the_table_of_calls_has_every_routine():
     assert {x.op.name for x in graph if isinstance(x.op, External)} == set(ROUTINES)
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_equal_calls_are_made_once_and_shapes_need_none(name, calls, monkeypatch):
-    once, twice = CALLS[name](m), pickle.loads(pickle.dumps((m, CALLS[name](m))))
-    once = [*once, T.grad(cost_of(once), m)]
-    twice = [*once, *symdl.clone(twice[1], {twice[0]: m})]
+@pytest.mark.parametrize("name", slow_except(CALLS, "general", "cholesky", "eigh", "sort", "rfft"))
+def test_equal_calls_are_made_once_and_shapes_need_none(name, calls):
+    results = CALLS[name](m)
+    loaded_m, loaded = pickle.loads(pickle.dumps((m, results)))
+    once = [*results, T.grad(cost_of(results), m)]
+    twice = [*once, *CALLS[name](m), *symdl.clone(loaded, {loaded_m: m})]
     counts = []
     for outputs in (once, twice):
         f = symdl.function([m], outputs)
@@ -49,7 +51,7 @@ def test_equal_calls_are_made_once_and_shapes_need_none(name, calls, monkeypatch
         counts.append(calls.copy())
         calls.clear()
     assert counts[0] == counts[1] != {}
-    shapes = symdl.function([m], [y.shape for y in CALLS[name](m)], "FAST_COMPILE", on_unused_input="ignore")(POINT)
+    shapes = symdl.function([m], [y.shape for y in results], "FAST_COMPILE", on_unused_input="ignore")(POINT)
     assert list(map(tuple, shapes)) == [value.shape for value in values[: len(shapes)]]
     assert set(calls) <= {"unique", "lstsq", "sparse_pattern", "assert"}
 

@@ -14,6 +14,7 @@ from symdl.ifelse import ifelse
 from symdl.tensor.correlation import correlate, windows
 from tests.support import library_calls
 from tests.support.derivatives import slopes
+from tests.support.slow import slow_except, slow_if_compiled
 
 x, w, i, k = T.dmatrix("x"), T.dmatrix("w"), T.lvector("i"), T.lscalar("k")
 rng = np.random.default_rng(0)
@@ -99,7 +100,7 @@ def in_loops(outputs, kind):
     return [op for loop in operations(outputs, Loop) for op in operations(loop.body.results, kind)]
 
 
-@pytest.mark.parametrize("name", library_calls.CALLS)
+@pytest.mark.parametrize("name", slow_except(library_calls.CALLS, "general", "det", "sort", "rfft", "unique"))
 def test_a_library_routine_takes_a_stack(name):
     m, ms = T.dmatrix("m"), T.dtensor3("ms")
     results = library_calls.CALLS[name](m)
@@ -131,6 +132,7 @@ def test_the_examples_of_a_stack_fail_and_tie_each_on_its_own():
             assert np.isfinite(found[0]).all()
 
 
+@slow_if_compiled
 def test_derivatives_through_a_solve_share_one_matrix(mode, monkeypatch):
     v, matrix, value = T.dvector(), STACKS[w][0], rng.normal(size=4)
     y = T.slinalg.solve(w + T.outer(v, v), T.sin(v))
@@ -176,6 +178,7 @@ class ShapedCubed(Cubed):
         lambda h: symdl.scan(lambda a: T.tanh(ShapedCubed()(a)), None, h, n_steps=2)[0][-1],
     ],
 )
+@slow_if_compiled
 def test_only_what_cannot_be_batched_is_in_a_loop(middle, mode):
     y = T.tanh(middle(T.tanh(x @ w)) @ w)
     batched = compare([y], [x, k], mode)
