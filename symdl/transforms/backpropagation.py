@@ -182,8 +182,8 @@ class _Backpropagation:
 
     def _visit_several(self, node: Variable) -> None:
         parts = self.of_items.pop(node)
-        branches = common_prefix(g.branches for _, g in parts)
-        parts = [(item, _outside([g], branches, item)[0]) for item, g in parts]
+        ways = [g.branches for _, g in parts]
+        parts = [(item, _outside([g], common_prefix(ways), item)[0]) for item, g in parts]
         gradients: list[Variable | None] = [None] * len(P.items(node))
         for item, g in parts:
             assert isinstance(item.op, P.Item)
@@ -194,7 +194,7 @@ class _Backpropagation:
         if all(mask is not None and all(mask.broadcastable) for mask in masks):
             is_selected = functools.reduce(T.or_, (T.dimshuffle(mask, ()) for mask in masks))
             pulled = [(x, _all_or_none(is_selected, x, g.value, g.mask)) for x, g in pulled]
-        self._send(pulled, branches)
+        self._send(pulled, any_of(ways))  # `node` itself may never be computed
 
     def visit(self, node: Variable) -> None:
         parts = self.arriving.pop(node)

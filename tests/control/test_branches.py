@@ -101,3 +101,12 @@ def test_a_loop_passes_on_the_mask_of_what_it_holds(mode):
     y, _ = symdl.scan(lambda row: T.switch(row > 0, root * row, 0) + T.switch(row > 1, T.log(w), 0), rows)
     gradient = symdl.function([w, rows], T.grad(y.sum(), w))
     assert_allclose(gradient([-1, 4, 0], [[0, 1, 0], [-1, 3, 0]]), [0, 1 + 1 / 4, 0])
+
+
+def test_the_gradient_of_a_loop_runs_only_if_a_branch_reads_one_of_its_results(mode):
+    a, b, x, i = T.bscalar(), T.bscalar(), T.dvector(), T.lscalar()
+    (first, second), _ = symdl.scan(lambda v: [v * x[i], v * v], x)
+    cost = ifelse(a, first.sum(), 0.0) + ifelse(b, second.sum(), 0.0) + x.sum()
+    gradient = symdl.function([a, b, x, i], T.grad(cost, x))
+    assert list(gradient(0, 0, [1, 2], 9)) == [1, 1]
+    assert list(gradient(1, 1, [1, 2], 0)) == [1 + 1 + 3 + 2, 1 + 1 + 4]
