@@ -200,15 +200,12 @@ class Config:
     def _set_by_path(self, path: str, value: Any) -> None:
         head, *rest = path.split(".")
         head = _SPELLINGS.get(head.lower(), head)
+        known = _SPELLINGS.get(rest[-1].lower()) if rest else None
         if rest and head not in _INERT_SECTIONS:
-            known = _SPELLINGS.get(rest[-1].lower())
-            hint = (
-                f"{known!r}, which belongs under [global]"
-                if known
-                else f"the section {nearest(head, _INERT_SECTIONS)!r}"
-            )
+            section = nearest(head, _INERT_SECTIONS)
+            hint = f"{known!r}, which belongs under [global]" if known else f"the section {section!r}"
             raise AttributeError(f"there is no flag {path!r}; did you mean {hint}?")
-        if rest and _SPELLINGS.get(rest[-1].lower()) in _SETTINGS:
+        if known in _SETTINGS:
             raise AttributeError(f"{rest[-1]!r} has no effect in the section {head!r}; it belongs under [global]")
         owner: Any = self
         *sections, name = head, *rest

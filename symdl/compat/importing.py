@@ -41,7 +41,7 @@ def _lack(path: str) -> str:
     if advice:
         return f"{message}; use {advice[0]}"
     similar = difflib.get_close_matches(name, _public_names(parent), n=1, cutoff=0.75)
-    return message + "".join(f"; the nearest name is {other!r}" for other in similar)
+    return f"{message}; the nearest name is {similar[0]!r}" if similar else message
 
 
 class TheanoModule(ModuleType):

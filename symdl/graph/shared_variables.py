@@ -77,11 +77,14 @@ class Cell:
     def read(self, borrow: bool, stays_on_device: bool) -> Any:
         if self.resident is not None and not stays_on_device:
             return self.resident.get()
-        if borrow and self.array is not None and self.lent is None:
-            self.lent = self.array.view()
-        if borrow and self.resident is not None:
+        if not borrow:
+            return self.value.copy()
+        if self.resident is not None:
             self.resident.expose()
-        return self.value.copy() if not borrow else self.value if self.lent is None else self.lent
+            return self.resident
+        if self.lent is None:
+            self.lent = self.value.view()
+        return self.lent
 
     def write(self, value: Any, borrow: bool) -> None:
         if SNAPSHOTS:

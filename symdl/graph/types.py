@@ -160,15 +160,11 @@ class TensorType(Storable):
             return given
         with np.errstate(all="ignore"):
             array = given.astype(self.dtype)
-            if (
-                is_array
-                or allow_downcast
-                or (type(value) is float and allow_downcast is None and self.dtype == config.floatX)
-            ):
+            is_weak_float = type(value) is float and allow_downcast is None and self.dtype == config.floatX
+            if is_array or allow_downcast or is_weak_float:
                 return array
-            if not np.array_equal(array.astype(given.dtype), given, equal_nan=True) or np.any(
-                (array < 0) != (given < 0)
-            ):
+            converts_back = np.array_equal(array.astype(given.dtype), given, equal_nan=True)
+            if not converts_back or np.any((array < 0) != (given < 0)):
                 self._refuse_loss(given.shape, given.dtype, subject)
         return array
 

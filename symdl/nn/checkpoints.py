@@ -97,9 +97,10 @@ def contents_of(given: Any, left_out: Collection[Any] = ()) -> Contents:
     contents = Contents(_numbered(given, left_out))
     if isinstance(given, Layer):
         contents.add_unnumbered(given)
-    for n, group in enumerate(given if isinstance(given, list) else ()):
-        if isinstance(group, Layer):
-            contents.add_unnumbered(group, f"held.{n}.")
+    elif isinstance(given, list):
+        for n, group in enumerate(given):
+            if isinstance(group, Layer):
+                contents.add_unnumbered(group, f"held.{n}.")
     return contents
 
 
@@ -135,7 +136,9 @@ def write(path: Any, contents: Contents) -> None:
     variables = _checked(contents)
     arrays = dict(zip(variables, read_together(variables.values())))
     _refuse_to_spoil(Path(path), arrays, contents.loose)
-    metadata = {_FORMAT: _VERSION} | ({_LOOSE: json.dumps(list(contents.loose))} if contents.loose else {})
+    metadata = {_FORMAT: _VERSION}
+    if contents.loose:
+        metadata[_LOOSE] = json.dumps(list(contents.loose))
     write_whole(Path(path), safetensors.numpy.save(arrays, metadata))
 
 

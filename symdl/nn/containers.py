@@ -75,7 +75,7 @@ class Residual(Layer):
         name: str | None = None,
         trainable: bool = True,
     ) -> None:
-        self.main, self.shortcut = (Chain(layers), Chain(shortcut))
+        self.main, self.shortcut = Chain(layers), Chain(shortcut)
         super().__init__(self.main.input_shape if input_shape is None else input_shape, name, trainable)
 
     def is_container(self) -> bool:

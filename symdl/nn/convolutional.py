@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from symdl import tensor as T
@@ -10,15 +11,16 @@ from symdl.graph import Variable
 from symdl.nn.choices import pair, positive
 from symdl.nn.layer import Context, Layer, Shape
 from symdl.nn.plain import Affine
+from symdl.tensor.nnet.conv_shapes import get_conv_shape_1axis
 from symdl.tensor.signal.pool import pool_2d
 
 
 def _places(layer: Layer, shape: Shape, spans: Shape, strides: Shape, borders: Any) -> Shape:
     """How many windows fit along each axis of an image."""
-    rooms = [n and n + sum(border) - span for n, border, span in zip(shape[1:], borders, spans)]
-    if any(room is not None and room < 0 for room in rooms):
+    places = tuple(map(get_conv_shape_1axis, shape[1:], spans, borders, strides))
+    if any(n is not None and n < 1 for n in places):
         raise user_error(ValueError, f"{layer.name} has a window of {spans}, which is larger than its images, {shape}")
-    return tuple(None if room is None else room // stride + 1 for room, stride in zip(rooms, strides))
+    return places
 
 
 class Conv2D(Affine):
@@ -48,7 +50,7 @@ class Conv2D(Affine):
                 ValueError, f"padding must be 'valid', 'same', 'full' or numbers of cells, not {padding!r}"
             )
         cells: Any = named[padding] if isinstance(padding, str) else pair(padding, "padding", 0)
-        self.borders = tuple((int(n), int(n + 0.5)) for n in cells)
+        self.borders = tuple((math.floor(n), math.ceil(n)) for n in cells)
         super().__init__(activation, use_bias, initializer, **options)
 
     def create(self, shape: Shape) -> Shape:
@@ -83,7 +85,7 @@ class _Pooling(Layer):
 
     def create(self, shape: Shape) -> Shape:
         self.expect(shape, "channels?", "rows?", "columns?")
-        return (shape[0], *_places(self, shape, self.size, self.strides, [(), ()]))
+        return (shape[0], *_places(self, shape, self.size, self.strides, (0, 0)))
 
     def forward(self, x: Variable, context: Context) -> Variable:
         return pool_2d(x, self.size, ignore_border=True, stride=self.strides, mode=self.mode)

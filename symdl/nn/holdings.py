@@ -173,7 +173,7 @@ class Place:
     held: list[tuple[str, Any]]
 
 
-def _added(paths: dict[str, Any], known: set[Any], path: str, variable: Any) -> None:
+def _add_once(paths: dict[str, Any], known: set[Any], path: str, variable: Any) -> None:
     if variable not in known:
         known.add(variable)
         while path in paths:  # as for the keys 1 and "1" of a dict
@@ -234,7 +234,9 @@ class Holdings:
         for place in self.places.values():
             layer = place.layer
             found.append([(path, _age(x), id(x)) for path, x in place.held])
-            for name, value in vars(layer).items() if layer.has_settings else ():
+            if not layer.has_settings:
+                continue
+            for name, value in vars(layer).items():
                 if isinstance(value, (*_SETTINGS, Variable)) and name not in ("trainable", "_copies"):
                     found.append((name, id(value) if isinstance(value, Variable) else value))
         return found
@@ -252,8 +254,9 @@ class Holdings:
         paths: dict[str, SharedVariable] = {}
         known: set[SharedVariable] = set()
         for place in self.places.values():
-            for name, (x, _) in place.layer._own.items() if place.is_numbered or not only_numbered else ():
-                _added(paths, known, place.prefix + name, x)
+            if place.is_numbered or not only_numbered:
+                for name, (x, _) in place.layer._own.items():
+                    _add_once(paths, known, place.prefix + name, x)
         return paths
 
     def state(self) -> dict[str, SharedVariable]:
@@ -266,12 +269,12 @@ class Holdings:
         for place in self.places.values():
             for path, thing in place.held:
                 if isinstance(thing, SharedVariable):
-                    _added(paths, known, place.prefix + path, thing)
+                    _add_once(paths, known, place.prefix + path, thing)
                 elif isinstance(thing, Compound):
                     for n, part in enumerate(thing.parts):
                         if isinstance(part, SharedVariable):
-                            _added(paths, known, f"{place.prefix}{path}.{n}", part)
+                            _add_once(paths, known, f"{place.prefix}{path}.{n}", part)
                 elif isinstance(thing, Streams):
                     for n, (key, _) in enumerate(thing.updates()):
-                        _added(paths, known, f"{place.prefix}{path}.{FOLDER}{n}", key)
+                        _add_once(paths, known, f"{place.prefix}{path}.{FOLDER}{n}", key)
         return paths

@@ -117,8 +117,8 @@ class Layer(Holder):
         if self.input_shape is not None and x.ndim not in self._ranks and not self.is_rank_free:
             wanted = f"a batch of examples of shape {self.input_shape}, so {1 + len(self.input_shape)} axes"
             raise user_error(TypeError, f"{self.name} takes {wanted}, but {x} has {x.ndim}")
-        weights = [w.dtype for w, _ in self._own.values() if w.dtype in T.float_dtypes]
-        dtype = weights[0] if weights else x.dtype if x.dtype in T.float_dtypes else config.floatX
+        weights = [w for w, _ in self._own.values()]
+        dtype = next((z.dtype for z in (*weights, x) if z.dtype in T.float_dtypes), config.floatX)
         outer, context = current_call(), replace(context, mask=as_mask(context.mask))
         with calling(outer or new_trace(self)) as caller:
             y = self._traced(T.cast(x, dtype) if self.takes_floats else x, context, caller)
@@ -130,9 +130,8 @@ class Layer(Holder):
             outputs = [z for z in (y if isinstance(y, list | tuple) else [y]) if isinstance(z, Variable)]
             if keys := keys_behind(outputs, {x} if context.mask is None else {x, context.mask}):
                 known = {*Holdings(self).declared().values(), *self._random_keys.by_name().values()}
-                self._random_keys.add(
-                    "training" if context.training else "inference", [k for k in keys if k not in known]
-                )
+                purpose = "training" if context.training else "inference"
+                self._random_keys.add(purpose, [key for key in keys if key not in known])
         return y
 
     def _traced(self, x: Variable, context: Context, caller: Call) -> Variable:

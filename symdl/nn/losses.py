@@ -92,7 +92,7 @@ def accuracy(predictions: Any, targets: Any) -> Variable:
 
 @filter_traceback
 def binary_accuracy(probabilities: Any, targets: Any) -> Variable:
-    """The share of the last axis that is on the right side of a half."""
+    """The fraction of the last axis that is on the right side of a half."""
     p, t = _alike(probabilities, targets)
     return T.cast(T.eq(p > 0.5, t > 0.5), p.dtype).mean(axis=-1)
 

@@ -68,10 +68,10 @@ def _followed(node: Variable, position: int, trail: Trail) -> Trail | None:
         return _gathered(node, op.selection, position, trail)
     if isinstance(op, P.Reduce | P.LogSumExp | P.Norm) and set(op.axes) & set(trail.axes):
         return None
-    if isinstance(op, P.Rebroadcast) and any(
-        node.broadcastable[n] > node.inputs[0].broadcastable[n] for n in trail.axes
-    ):
-        return None  # one step stands for all
+    if isinstance(op, P.Rebroadcast):
+        before = node.inputs[0].broadcastable
+        if any(node.broadcastable[n] and not before[n] for n in trail.axes):
+            return None  # one step stands for all
     return trail if isinstance(op, _KEEP_AXES) and not (position and isinstance(op, P.Scatter)) else trail.lost()
 
 
@@ -126,7 +126,8 @@ class Masks:
 
     def of_input(self, x: Variable) -> Variable | None:
         """For a sublayer. Its input must have the mask's axes first, and then features."""
-        if (trail := self._trail_of(x)) is None or x.ndim + (x.dtype not in T.float_dtypes) <= trail.mask.ndim:
+        leading = x.ndim - 1 if x.dtype in T.float_dtypes else x.ndim  # indices have no axis of features
+        if (trail := self._trail_of(x)) is None or leading < trail.mask.ndim:
             return None
         if trail.axes is None:
             guess = _fitted(trail.source, [x.shape[axis] for axis in range(trail.source.ndim)], True)

@@ -41,7 +41,7 @@ class LayerNormalization(_Normalization):
 class BatchNormalization(_Normalization):
     """Over the batch in training, padding apart, and otherwise by running statistics.
 
-    Those move, by the share `1 - momentum`, each time that its training output is computed. If it is
+    Those move, by the fraction `1 - momentum`, each time that its training output is computed. If it is
     frozen, it uses them in training too.
     """
 
@@ -71,12 +71,10 @@ class BatchNormalization(_Normalization):
                 terms = T.switch(T.shape_padright(context.mask, x.ndim - context.mask.ndim), terms, 0)
             return distributed.all_reduce(terms.sum(others)) if context.share else terms.sum(others)
 
-        counts_every_element = not has_padding and not context.share
-        count = (
-            T.cast(T.prod([x.shape[axis] for axis in others]), x.dtype)
-            if counts_every_element
-            else total(T.ones_like(x))
-        )
+        if has_padding or context.share:
+            count = total(T.ones_like(x))
+        else:
+            count = T.cast(T.prod([x.shape[axis] for axis in others]), x.dtype)
         mean = total(x) / T.maximum(count, 1)
         centred = x - self.along(mean, x)
         squares = total(T.sqr(centred))

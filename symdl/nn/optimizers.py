@@ -167,13 +167,16 @@ def used_only_by(weights: Collection[Any], others: Collection[Any], updates: Map
 
     def used_by(start: Collection[Any], stop: set[Any]) -> set[Variable]:
         def sources(x: Variable) -> Sequence[Variable]:
-            return () if x in stop else [T.as_tensor_variable(updates[x])] if x in updates else x.inputs
+            if x in stop:
+                return ()
+            return [T.as_tensor_variable(updates[x])] if x in updates else x.inputs
 
         return reachable(list(start), sources)
 
     if not weights:
         return set()
-    return {*weights, *(updates.keys() & used_by(weights, set(others)) - used_by(others, set(weights)) - set(others))}
+    theirs_alone = used_by(weights, set(others)) - used_by(others, set(weights)) - set(others)
+    return {*weights, *(updates.keys() & theirs_alone)}
 
 
 BY_NAME = {function.__name__: function for function in (sgd, momentum, nesterov, adagrad, rmsprop, adam)}

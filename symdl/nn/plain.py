@@ -41,7 +41,6 @@ class Affine(Layer):
 
     needs_shape = True
 
-    @filter_traceback
     def __init__(self, activation: Any, use_bias: bool, initializer: Any, **options: Any) -> None:
         self.activation = chosen(activation, activations.BY_NAME, "activation")
         self.use_bias, self.initializer = use_bias, initializer
@@ -107,7 +106,9 @@ class PerFeature(Layer):
         super().__init__(**options)
 
     def axis_in(self, ndim: int) -> int:
-        return ((1 if ndim >= 4 else -1) if self.axis is None else self.axis) % ndim
+        if self.axis is not None:
+            return self.axis % ndim
+        return 1 if ndim >= 4 else ndim - 1
 
     def add_vector(self, name: str, shape: Shape, initializer: Any, trainable: bool = True) -> Any:
         axis = self.axis_in(1 + len(shape))
@@ -184,7 +185,7 @@ class _Draws:
 
 
 class Dropout(Layer):
-    """In training, sets a share of the elements to zero, and scales up the others."""
+    """In training, sets a fraction of the elements to zero, and scales up the others."""
 
     is_rank_free = True
 
@@ -253,7 +254,8 @@ class Masking(Layer):
         return T.switch(self.mask_after(x, None)[..., None], x, 0)
 
     def mask_after(self, x: Variable, mask: Variable | None) -> Variable:
-        if math.isnan(value := float(str(self.value) if isinstance(self.value, np.floating) else self.value)):
+        value = float(str(self.value) if isinstance(self.value, np.floating) else self.value)
+        if math.isnan(value):
             return T.any(~T.isnan(x), axis=-1)
         with np.errstate(over="ignore"):
             rounded = float(np.float32(value))

@@ -72,9 +72,8 @@ class Recurrent(Layer):
         self.require_weights()
         x, mask, dtype = T.as_tensor_variable(x), as_mask(mask), self.weight.dtype
         starts = [T.zeros((x.shape[0], self.units), dtype)] * self.states if initial is None else initial
-        starts = [
-            T.unbroadcast(T.cast(s, dtype), 0, 1) for s in (starts if isinstance(starts, list | tuple) else [starts])
-        ]
+        starts = starts if isinstance(starts, list | tuple) else [starts]
+        starts = [T.unbroadcast(T.cast(start, dtype), 0, 1) for start in starts]
         if len(starts) != self.states:
             raise user_error(ValueError, f"{self.name} has {self.states} states, but was given {len(starts)}")
 
@@ -84,14 +83,9 @@ class Recurrent(Layer):
         if mask is not None:  # padding may hold anything, even NaN. This also checks the mask's shape, as scan does not
             mask = T.unbroadcast(mask, 0, 1)
             x = T.switch(mask[:, :, None], x, 0)
-        sequences = [T.cast(x, dtype).swapaxes(0, 1), *([] if mask is None else [mask.T])]
-        stacks, _ = scan(
-            self.step if mask is None else masked_step,
-            sequences,
-            starts,
-            go_backwards=self.go_backwards,
-            return_list=True,
-        )
+        rows = T.cast(x, dtype).swapaxes(0, 1)
+        step, sequences = (self.step, [rows]) if mask is None else (masked_step, [rows, mask.T])
+        stacks, _ = scan(step, sequences, starts, go_backwards=self.go_backwards, return_list=True)
         return (stacks[0][::-1] if self.go_backwards else stacks[0]).swapaxes(0, 1), [stack[-1] for stack in stacks]
 
     def forward(self, x: Variable, context: Context) -> Variable:

@@ -221,14 +221,14 @@ class Sequential(Chain):
         sums = self._outputs("evaluate", data, batch_size, for_each_example)
         return dict(zip(self.measures, means_of([terms.sum(dtype=float) for terms in sums])))
 
-    def _split(self, data: list[np.ndarray], given: Any, share: float) -> tuple[list[np.ndarray], Any]:
+    def _split(self, data: list[np.ndarray], given: Any, held: float) -> tuple[list[np.ndarray], Any]:
         """The data to train on, and the validation data or None."""
-        if given is not None and (share or not isinstance(given, tuple | list) or len(given) != 2):
+        if given is not None and (held or not isinstance(given, tuple | list) or len(given) != 2):
             raise user_error(ValueError, "give either validation_data, as a pair (x, y), or validation_split")
-        if not share:
+        if not held:
             return data, given and self._arrays(*given)
-        if not 0 < (count := len(data[0]) - round(len(data[0]) * share)) < len(data[0]):
-            raise user_error(ValueError, f"a split of {share} leaves no example of {len(data[0])} on one side")
+        if not 0 < (count := len(data[0]) - round(len(data[0]) * held)) < len(data[0]):
+            raise user_error(ValueError, f"a split of {held} leaves no example of {len(data[0])} on one side")
         return [array[:count] for array in data], [array[count:] for array in data]
 
     @filter_traceback
@@ -246,28 +246,29 @@ class Sequential(Chain):
         verbose: bool = True,
         distributed: bool = True,
     ) -> History:
-        """Trains for `epochs` more. `validation_split` holds out that share of the rows, from the end.
+        """Trains for `epochs` more. `validation_split` holds out that fraction of the rows, from the end.
 
         With `patience`, it stops once that many epochs have not bettered the loss, on the validation data if there is
         any, and goes back to the best weights. It saves to `checkpoint` after each epoch. Under `mpiexec`, unless it is
-        not `distributed`, all processes must be given the same data, and they share out each batch.
+        not `distributed`, all processes must be given the same data, and they split each batch.
         """
         data, batch_size, history = self._arrays(x, y), positive(batch_size, "batch_size"), History()
         data, held_out = self._split(data, validation_data, fraction(validation_split, "validation_split"))
         epochs = positive(epochs, "epochs", 0)
         stopping = EarlyStopping(self, math.inf if patience is None else positive(patience, "patience"))
-        is_shared_out = distributed and job.size() > 1
-        is_first = not is_shared_out or job.rank() == 0
-        if checkpoint is not None and is_first and (Path(checkpoint).is_dir() or not Path(checkpoint).parent.is_dir()):
+        is_parallel = distributed and job.size() > 1
+        is_first = not is_parallel or job.rank() == 0
+        saves = checkpoint is not None and is_first
+        if saves and (Path(checkpoint).is_dir() or not Path(checkpoint).parent.is_dir()):
             raise user_error(
                 ValueError, f"the checkpoint must be a file in a folder that exists, not {str(checkpoint)!r}"
             )
         lagging = self._updates.lagging(self.holdings().parameters()) if self._updates else frozenset()
-        trainer = self._for(("fit", is_shared_out, lagging), data, lambda: Trainer(self, data, is_shared_out))
+        trainer = self._for(("fit", is_parallel, lagging), data, lambda: Trainer(self, data, is_parallel))
         self._random_keys.use("fit", trainer.keys)
         if not trainer.parameters:
             warnings.warn(f"no layer of {self.name} is trainable, so its weights stay as they are", stacklevel=3)
-        if is_shared_out:
+        if is_parallel:
             start_alike(self._declared_state(), [*data, *(held_out or ())], batch_size, bool(shuffle))
         watched = [] if checkpoint is None and patience is None else self._watched(trainer)
         count, past, problem = len(data[0]), self.epochs, None
@@ -275,7 +276,7 @@ class Sequential(Chain):
         orders = shuffles(count, int(self._seed.get_value()), past) if shuffle else itertools.repeat(np.arange(count))
         batches = math.ceil(count / batch_size)
         with (
-            sole_writer(Path(checkpoint)) if checkpoint is not None and is_first else nullcontext(),
+            sole_writer(Path(checkpoint)) if saves else nullcontext(),
             closing(Progress(self.measures, numbers, batches, verbose and is_first)) as progress,
             trainer.holding(data, epochs * batches),
         ):
@@ -291,15 +292,15 @@ class Sequential(Chain):
                     advice = "lower the learning rate, or see where with the mode NanGuardMode"
                     warnings.warn(f"training has stopped, as {problem}; {advice}", stacklevel=3)
                     break
-                if checkpoint is not None and is_first:
+                if saves:
                     self.save(checkpoint)
-                if stopping.is_due(means.get("val_loss", means["loss"]), is_shared_out):
+                if stopping.is_due(means.get("val_loss", means["loss"]), is_parallel):
                     break
         if patience is not None and not math.isfinite(last := history.get("val_loss", [0])[-1]) and not problem:
             outcome = "goes back to its best weights" if stopping.best else "has no best weights to go back to"
             warnings.warn(f"the validation loss is {last}, and the model {outcome}; are the data finite?", stacklevel=3)
         stopping.restore_best()
-        if is_shared_out and checkpoint is not None:
+        if is_parallel and checkpoint is not None:
             wait_for_all()  # or another process might read the file before the first has written it
         return history
 
@@ -328,8 +329,10 @@ class Sequential(Chain):
         """Writes the weights, and once the model is compiled all that a run needs to go on exactly as it would have."""
         contents = self._contents()
         contents.numbered |= self._training_state()
-        if self.measures and ((missed := self.optimizer_updates().missed).get_value().any() or self.holdings().frozen):
-            contents.numbered[_MISSED] = missed
+        if self.measures:
+            missed = self.optimizer_updates().missed
+            if missed.get_value().any() or self.holdings().frozen:
+                contents.numbered[_MISSED] = missed
         checkpoints.write(path, contents)
 
     @filter_traceback
@@ -345,7 +348,8 @@ class Sequential(Chain):
             missing = contents.missing_from(file, optimizer.updates)
             contents.numbered |= self._training_state(missing) | {_MISSED: optimizer.missed}
             steps = next((file.arrays[key].max() for key in saved if key.endswith(".step")), 0)
-            file.arrays.setdefault(_MISSED, np.array([steps * (p in missing) for p in optimizer.gradients], "int64"))
+            missed = [steps if p in missing else 0 for p in optimizer.gradients]
+            file.arrays.setdefault(_MISSED, np.array(missed, "int64"))
         checkpoints.restore(file, contents)
 
     @filter_traceback

@@ -20,42 +20,42 @@ class LabelError(ValueError, IndexError):
     """A label is none of the classes."""
 
 
-class _Demand(NamedTuple):
+class _Requirement(NamedTuple):
     words: str
     values: np.ndarray
     is_met: np.ndarray
     error: type[Exception] = ValueError
 
 
-def _whole(y: np.ndarray) -> Iterator[_Demand]:
+def _whole(y: np.ndarray) -> Iterator[_Requirement]:
     if y.dtype.kind == "f":
-        yield _Demand("labels that are whole numbers", y, np.isfinite(y) & (y == np.round(y)))
+        yield _Requirement("labels that are whole numbers", y, np.isfinite(y) & (y == np.round(y)))
 
 
-def _labels(y: np.ndarray, classes: int | None) -> Iterator[_Demand]:
+def _labels(y: np.ndarray, classes: int | None) -> Iterator[_Requirement]:
     yield from _whole(y)
     if classes is None:
-        yield _Demand("labels from 0", y, y >= 0, LabelError)
+        yield _Requirement("labels from 0", y, y >= 0, LabelError)
     else:
-        yield _Demand(f"labels from 0 to {classes - 1}", y, (y >= 0) & (y < classes), LabelError)
+        yield _Requirement(f"labels from 0 to {classes - 1}", y, (y >= 0) & (y < classes), LabelError)
 
 
-def _probabilities(y: np.ndarray) -> Iterator[_Demand]:
-    yield _Demand("targets from 0 to 1", y, (y >= -1e-6) & (y <= 1 + 1e-6))
+def _probabilities(y: np.ndarray) -> Iterator[_Requirement]:
+    yield _Requirement("targets from 0 to 1", y, (y >= -1e-6) & (y <= 1 + 1e-6))
 
 
-def _transcripts(y: np.ndarray, output: Shape) -> Iterator[_Demand]:
+def _transcripts(y: np.ndarray, output: Shape) -> Iterator[_Requirement]:
     yield from _whole(y)
     if y.ndim != 2:
         raise user_error(ValueError, f"ctc takes a row of labels for each example, but y has the shape {y.shape}")
     if output[-1]:
-        yield _Demand(f"labels below {output[-1]}", y, y < output[-1], LabelError)
+        yield _Requirement(f"labels below {output[-1]}", y, y < output[-1], LabelError)
     if len(output) == 2 and output[0]:
         steps = (y > 0).sum(1) + ((y[:, 1:] == y[:, :-1]) & (y[:, 1:] > 0)).sum(1)  # a blank parts equal labels
-        yield _Demand(f"rows of labels that need at most {output[0]} steps", steps, steps <= output[0])
+        yield _Requirement(f"rows of labels that need at most {output[0]} steps", steps, steps <= output[0])
 
 
-def _demands(y: np.ndarray, measure: Any, output: Shape) -> Iterator[_Demand]:
+def _requirements(y: np.ndarray, measure: Any, output: Shape) -> Iterator[_Requirement]:
     if measure is losses.ctc:
         yield from _transcripts(y, output)
     if measure not in (*_OF_CLASSES, *_ELEMENTWISE, losses.accuracy):
@@ -70,14 +70,14 @@ def _demands(y: np.ndarray, measure: Any, output: Shape) -> Iterator[_Demand]:
     if not is_column and (len(example) != len(wanted) or any(n not in (None, own) for n, own in zip(wanted, example))):
         raise user_error(ValueError, f"each example gives predictions of shape {output}, but its target has {example}")
     if is_labels:
-        yield from _labels(y, output[-1] and max(output[-1], 2))
+        yield from _labels(y, None if output[-1] is None else max(output[-1], 2))
     elif measure is losses.quadratic or (measure is losses.accuracy and output[-1] != 1):
-        yield _Demand("finite targets", y, np.isfinite(y))
+        yield _Requirement("finite targets", y, np.isfinite(y))
     else:
         yield from _probabilities(y)
         if measure in _OF_CLASSES:
             totals = y.sum(-1, dtype=float)
-            yield _Demand("distributions that add up to 1", totals, (abs(totals - 1) <= _SLACK) | (totals == 0))
+            yield _Requirement("distributions that add up to 1", totals, (abs(totals - 1) <= _SLACK) | (totals == 0))
 
 
 def checked(y: np.ndarray, measures: list[Any], output: Shape, mask: Callable[[], np.ndarray | None]) -> np.ndarray:
@@ -89,7 +89,7 @@ def checked(y: np.ndarray, measures: list[Any], output: Shape, mask: Callable[[]
         y = y[..., 0]
     output = output or (1,)
     for measure in measures:
-        for words, values, is_met, error in _demands(y, measure, output):
+        for words, values, is_met, error in _requirements(y, measure, output):
             if is_met.all():
                 continue
             is_real = None if measure is losses.ctc else mask()

@@ -93,8 +93,8 @@ def measured(model: Sequential, x: Variable, y: Variable, context: Context) -> l
     """
     (predictions, mask), found = traced(model, x, context), []
     for name, measure in model.measures.items():
-        takes_mask = "mask" in inspect.signature(measure).parameters
-        values = T.as_tensor_variable(measure(predictions, y, **{"mask": mask} if takes_mask else {}))
+        options = {"mask": mask} if "mask" in inspect.signature(measure).parameters else {}
+        values = T.as_tensor_variable(measure(predictions, y, **options))
         if not values.ndim:
             raise user_error(TypeError, f"the {name} must give a value for each example, not their mean")
         values = values if values.dtype in T.float_dtypes else T.cast(values, config.floatX)
@@ -114,13 +114,13 @@ class Trainer:
     In a job of several processes each takes its part of the rows, and the gradients travel in one buffer.
     """
 
-    def __init__(self, model: Sequential, data: list[np.ndarray], is_shared_out: bool) -> None:
+    def __init__(self, model: Sequential, data: list[np.ndarray], is_parallel: bool) -> None:
         self._data = [shared(x[:0], name) for x, name in zip(data, ("x", "y"))]
         self._zeros = np.zeros(2 * len(model.measures))
         self._totals = shared(self._zeros, "totals")
         rows = own = T.TensorType("int64", [False]).placeholder("rows")
         share = None
-        if is_shared_out:
+        if is_parallel:
             rank, size, count = distributed.rank(), distributed.size(), rows.shape[0]
             share = count * rank // size, count
             own = rows[share[0] : count * (rank + 1) // size]
@@ -132,7 +132,7 @@ class Trainer:
         ]
         self.parameters = parameters = model.parameters
         self.keys = undeclared_keys(model, sums)
-        if is_shared_out:
+        if is_parallel:
             gradients = T.grad(sums[0], parameters, disconnected_inputs="ignore")
             everyones = distributed.all_reduce([*sums, *gradients])
             sums, gradients = everyones[: len(sums)], [g / T.maximum(everyones[1], 1) for g in everyones[len(sums) :]]
@@ -223,10 +223,10 @@ class EarlyStopping:
         self.model, self.patience, self.waited, self.lowest = model, patience, 0, math.inf
         self.best: dict[Any, np.ndarray] = {}
 
-    def is_due(self, loss: float, is_shared_out: bool) -> bool:
+    def is_due(self, loss: float, is_parallel: bool) -> bool:
         if self.patience == math.inf:
             return False
-        if is_shared_out:  # unlike machines may round a validation loss apart, and all must stop together
+        if is_parallel:  # unlike machines may round a validation loss apart, and all must stop together
             loss = float(_once(distributed.broadcast(np.float64(loss))))
         self.waited += 1
         if loss < self.lowest:

@@ -1,4 +1,4 @@
-"""What both kinds of stream do: keep a state for each random variable, and settle its shape and dtype."""
+"""What both kinds of stream do: keep a state for each random variable, and work out its shape and dtype."""
 
 from __future__ import annotations
 

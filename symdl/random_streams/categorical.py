@@ -14,7 +14,7 @@ from symdl.tensor.guards import provided
 from symdl.tensor.layout import extents, pattern_of, positions
 from symdl.tensor.scalar_op import checked, pad_left
 
-_TICKETS = 2.0**62  # that a row shares out. Totals of integers are exact, in whatever order a device adds them
+_TICKETS = 2.0**62  # that a row's weights divide. Totals of integers are exact, in whatever order a device adds them
 _STRIDES = 2 ** np.arange(62)
 _MOST_PASSES = 32  # over a row, one for each draw. Sorting is quicker from here on, but calls NumPy
 

@@ -6,13 +6,13 @@ No element depends on another, so a draw is elementwise work, with one result on
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.dtypes import DTYPES, as_wide_as
-from symdl.codegen.ir.expr import Expr
 from symdl.codegen.ir.functions import DEFINITIONS
 from symdl.graph import Variable
 from symdl.graph.primitives import Iota, Map, Reshape
@@ -63,13 +63,11 @@ def _joined(high: Any, low: Any) -> Any:
     return high << 32 | low
 
 
-def _native_fraction(bits: Expr) -> Expr:
-    return _fraction(E.bitcast, bits)
-
-
 _WORDS = _word(0), _word(1)
 _JOIN = builtin("join_words", same, _joined, native=_joined, arity=2)
-_FRACTION = builtin("fraction", same, lambda bits: _fraction(lambda x, to: x.view(to), bits), native=_native_fraction)
+_FRACTION = builtin(
+    "fraction", same, partial(_fraction, lambda x, to: x.view(to)), native=partial(_fraction, E.bitcast)
+)
 
 
 def fractions(key: Variable, shape: Sequence[Variable], dtype: str, count: int = 1) -> list[Variable]:

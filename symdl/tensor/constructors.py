@@ -36,12 +36,12 @@ def _constructor(pattern: tuple[bool, ...], default: str | None) -> Callable[...
 def _plural(one: Callable[..., Variable]) -> Callable[..., Any]:
     def construct(*names: Any) -> Any:
         """Several inputs: from their names, from a count, or from a string of one-letter names."""
+        if len(names) == 1 and isinstance(names[0], int):
+            return [one() for _ in range(names[0])]
         if len(names) == 1:
-            names = (None,) * names[0] if isinstance(names[0], int) else tuple(names[0])
+            names = tuple(names[0])
             if " " in names:
                 raise user_error(ValueError, "give the names as separate strings")
-            if names == (None,):
-                return [one()]
         made = [one(name) for name in names]
         return made[0] if len(made) == 1 else made
 

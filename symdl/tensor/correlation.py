@@ -86,7 +86,7 @@ def correlate(images: Any, filters: Any, strides: Sequence[int], dilations: Sequ
     return Correlate(tuple(strides), tuple(dilations))(*as_factors(images, filters))
 
 
-def _labelled_windows(
+def labelled_windows(
     op: Correlate, images: Variable, sizes: Sequence[Variable]
 ) -> tuple[Variable, list[int], list[int], list[int]]:
     """The images' windows, and labels for the axes of those, of the filters and of the result."""
@@ -103,13 +103,13 @@ def _labelled_windows(
 
 
 def correlate_windows(op: Correlate, images: Variable, filters: Variable) -> Variable:
-    view, of_view, of_filters, of_result = _labelled_windows(op, images, extents(filters)[3:])
+    view, of_view, of_filters, of_result = labelled_windows(op, images, extents(filters)[3:])
     return contract(view, of_view, filters, of_filters, of_result)
 
 
 def filters_gradient(op: Correlate, images: Variable, g: Variable, sizes: Sequence[Variable]) -> Variable:
     """The transpose in the filters, which have these spatial `sizes`."""
-    view, of_view, of_filters, of_result = _labelled_windows(op, images, sizes)
+    view, of_view, of_filters, of_result = labelled_windows(op, images, sizes)
     return contract(g, of_result, view, of_view, of_filters)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +12,12 @@ from symdl.errors import user_error
 from symdl.graph import Variable
 from symdl.tensor.diagonals import diagonal
 from symdl.tensor.guards import having_extents
-from symdl.tensor.layout import dimshuffle, extent, squeeze
-from symdl.tensor.products import contract
+from symdl.tensor.layout import dimshuffle, extent
+from symdl.tensor.products import Term, broadcast_by_label, contract
 from symdl.tensor.scalar_op import as_factors, checked, in_common_dtype
 
 _TYPICAL_EXTENT = 8  # the order of the products is chosen before any extent is known
 _square = checked("square", ValueError, "the axes of an operand of einsum that share a letter differ in length")
-
-
-class _Term(NamedTuple):
-    value: Variable
-    labels: list[int]
 
 
 def _labels(letters: str, dotted: int) -> list[int]:
@@ -31,32 +26,26 @@ def _labels(letters: str, dotted: int) -> list[int]:
     return [*map(ord, before), *range(-dotted if dots else 0, 0), *map(ord, after)]
 
 
-def _without_repeats(term: _Term) -> _Term:
+def _without_repeats(term: Term) -> Term:
     x, labels = term
     while repeated := [label for label, count in Counter(labels).items() if count > 1]:
         x = having_extents(_square, x, [extent(x, labels.index(label)) for label in labels])
         pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
         x, labels = diagonal(x, 0, *pair), [label for n, label in enumerate(labels) if n not in pair] + repeated[:1]
-    return _Term(x, labels)
+    return Term(x, labels)
 
 
-def _unstretched(term: _Term, long_labels: Container[int]) -> _Term:
-    """Drops the broadcastable axes that another operand would stretch."""
-    gone = [n for n, label in enumerate(term.labels) if term.value.broadcastable[n] and label in long_labels]
-    return _Term(squeeze(term.value, gone), [label for n, label in enumerate(term.labels) if n not in gone])
-
-
-def _summed(term: _Term, kept: Container[int]) -> _Term:
+def _summed(term: Term, kept: Container[int]) -> Term:
     axes = [n for n, label in enumerate(term.labels) if label not in kept]
     (x,) = as_factors(term.value)
     total = x.sum(axes, x.dtype) if axes else term.value
-    return _Term(total, [label for label in term.labels if label in kept])
+    return Term(total, [label for label in term.labels if label in kept])
 
 
-def _multiplied(a: _Term, b: _Term, needed: Sequence[int]) -> _Term:
+def _multiplied(a: Term, b: Term, needed: Sequence[int]) -> Term:
     a, b = _summed(a, [*needed, *b.labels]), _summed(b, [*needed, *a.labels])
     out = [label for label in dict.fromkeys(needed) if label in a.labels + b.labels]
-    return _Term(contract(*a, *b, out), out)
+    return Term(contract(*a, *b, out), out)
 
 
 def _order_of_products(subscripts: str, operands: Sequence[Variable]) -> list[Any]:
@@ -83,9 +72,8 @@ def einsum(subscripts: str, *operands: Any) -> Variable:
         output = "..." + "".join(sorted(letter for letter in inputs if letter.isalpha() and inputs.count(letter) == 1))
     dotted = [x.ndim - len(letters.replace("...", "")) for x, letters in zip(values, inputs.split(","))]
     out = _labels(output, max(dotted))
-    terms = [_without_repeats(_Term(x, _labels(own, n))) for x, own, n in zip(values, inputs.split(","), dotted)]
-    long_labels = {label for x, labels in terms for label, flag in zip(labels, x.broadcastable) if not flag}
-    terms = [_unstretched(term, long_labels) for term in terms]
+    terms = [_without_repeats(Term(x, _labels(own, n))) for x, own, n in zip(values, inputs.split(","), dotted)]
+    terms = broadcast_by_label(terms, {label for term in terms for label in term.labels})
     for group in order:
         product, *factors = [terms.pop(n) for n in sorted(group, reverse=True)][::-1]
         while factors:

@@ -19,13 +19,10 @@ from symdl.tensor.conversion import as_tensor_variable, is_float
 from symdl.tensor.scalar_op import Precondition, ScalarOp, builtin, cast, floating, fractional, integral, numeric, same
 
 _binary = partial(builtin, arity=2)
+_from_math = partial(np.vectorize, otypes=[float])
 _comparison = partial(builtin, dtype_rule=same, arity=2, tests=True)
 _NOT_ZERO = Precondition(lambda b: neq(b, 0), ZeroDivisionError, "integer division or modulo by zero, in {}")
 _NOT_NEGATIVE = Precondition(lambda b: b >= 0, ValueError, "an integer cannot be raised to a negative power, in {}")
-
-
-def _from_math(function: Callable[[float], float]) -> Callable[[np.ndarray], np.ndarray]:
-    return np.vectorize(function, otypes=[float])
 
 
 def _power_derivative(x: Variable, p: Variable, y: Variable) -> tuple[Variable, Variable]:
@@ -51,8 +48,10 @@ def _is_near_the_inputs(x: Variable, depth: int = 4) -> bool:
     """Whether it is a short elementwise formula of inputs. A layer's is not, and would have to be kept for a slope."""
     if not x.inputs:
         return True
-    sources = x.inputs if isinstance(x.op, Map) else x.inputs[:1] if isinstance(x.op, View) else ()
-    return bool(depth and sources) and all(_is_near_the_inputs(source, depth - 1) for source in sources)
+    if not depth or not isinstance(x.op, Map | View):
+        return False
+    sources = x.inputs if isinstance(x.op, Map) else x.inputs[:1]
+    return all(_is_near_the_inputs(source, depth - 1) for source in sources)
 
 
 def _sigmoid_derivative(x: Variable, y: Variable) -> Variable:
@@ -198,15 +197,11 @@ def clip(x: Any, min: Any, max: Any) -> Variable:
 
 def round(a: Any, mode: str | None = None) -> Variable:
     """The nearest whole number. `mode` is 'half_to_even' (the default) or 'half_away_from_zero'."""
-    modes = {
-        None: round_half_to_even,
-        "half_to_even": round_half_to_even,
-        "half_away_from_zero": round_half_away_from_zero,
-    }
-    if mode not in modes:
+    if mode not in (None, "half_to_even", "half_away_from_zero"):
         raise user_error(ValueError, f"the rounding mode must be 'half_to_even' or 'half_away_from_zero', not {mode!r}")
     a = as_tensor_variable(a)
-    return modes[mode](a) if is_float(a) else a
+    rounding = round_half_away_from_zero if mode == "half_away_from_zero" else round_half_to_even
+    return rounding(a) if is_float(a) else a
 
 
 def iround(a: Any, mode: str | None = None) -> Variable:

@@ -64,8 +64,9 @@ def _range(part: slice, n: Variable) -> list[Variable]:
         raise user_error(ValueError, "a slice's step cannot be zero")
 
     def by_direction(forwards: Any, backwards: Any) -> Variable:
-        chosen = switch(step < 0, backwards, forwards) if known_step is None else (forwards, backwards)[known_step < 0]
-        return as_index(chosen, "")
+        if known_step is None:
+            return as_index(switch(step < 0, backwards, forwards), "")
+        return as_index(backwards if known_step < 0 else forwards, "")
 
     def bound(given: Any, forwards: Any, backwards: Any) -> Variable:
         if given is None:
@@ -108,7 +109,9 @@ def _is_mask(item: Any) -> bool:
 
 
 def _axes_used(item: Any) -> int:
-    return item.ndim if _is_mask(item) else int(item is not None and item is not Ellipsis)
+    if item is None or item is Ellipsis:
+        return 0
+    return item.ndim if _is_mask(item) else 1
 
 
 def _items(key: Any) -> list[Any]:
@@ -129,7 +132,7 @@ def _unmasked(x: Variable, items: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     pattern: list[Any] = []
     plain: list[Any] = []
     axis = 0
-    for item in _spelled_out(x, items):
+    for item in _without_ellipsis(x, items):
         used = _axes_used(item)
         pattern += range(axis, axis + used) if used else "x"
         if _is_mask(item):
@@ -140,14 +143,14 @@ def _unmasked(x: Variable, items: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     return pattern, plain
 
 
-def _spelled_out(x: Variable, items: Sequence[Any]) -> list[Any]:
+def _without_ellipsis(x: Variable, items: Sequence[Any]) -> list[Any]:
     """The items with slices in place of '...', so that they use every axis of `x`."""
     used = sum(map(_axes_used, items))
     dots = [n for n, item in enumerate(items) if item is Ellipsis]
-    if used > x.ndim or len(dots) > 1:
-        raise user_error(
-            IndexError, "an index may hold one '...'" if dots[1:] else f"{x} has {x.ndim} axes, but {used} indices"
-        )
+    if len(dots) > 1:
+        raise user_error(IndexError, "an index may hold one '...'")
+    if used > x.ndim:
+        raise user_error(IndexError, f"{x} has {x.ndim} axes, but {used} indices")
     at = dots[0] if dots else len(items)
     return [*items[:at], *[slice(None)] * (x.ndim - used), *items[at + 1 :]]
 
@@ -172,9 +175,14 @@ def _selection(x: Variable, key: Any) -> tuple[Variable, Selection, list[Variabl
     kinds: list[Any] = []
     parameters = []
     for axis, item in enumerate(items):
-        whole = isinstance(item, slice) and _takes_all(item, x.broadcastable[axis])
-        kinds.append("array" if axis in arrays else "whole" if whole else "range")
-        parameters += [arrays[axis]] if axis in arrays else [] if whole else _range(item, extent(x, axis))
+        if axis in arrays:
+            kinds.append("array")
+            parameters.append(arrays[axis])
+        elif _takes_all(item, x.broadcastable[axis]):
+            kinds.append("whole")
+        else:
+            kinds.append("range")
+            parameters += _range(item, extent(x, axis))
     # As in NumPy, the arrays' axes go first unless the arrays stand side by side.
     places = [n for n, item in enumerate(given) if isinstance(item, Variable)]
     together = bool(places) and places[-1] - places[0] == len(places) - 1

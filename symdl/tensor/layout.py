@@ -185,7 +185,10 @@ def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
         if values[axis] == -1 or (values[axis] is None and -1 not in values):
             others = product(wanted[:axis] + wanted[axis + 1 :])
             rest = inferable(extent_div(count(x), others), switch(eq(n, -1), others, 1))
-            resolved[axis] = rest if values[axis] == -1 else n if never_negative(n) else switch(eq(n, -1), rest, n)
+            if values[axis] == -1:
+                resolved[axis] = rest
+            elif not never_negative(n):
+                resolved[axis] = switch(eq(n, -1), rest, n)
     return keeping_weakness(Reshape(pattern_of(wanted))(x, *resolved))
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from symdl.tensor.creation import ones
 from symdl.tensor.guards import with_axes
 from symdl.tensor.layout import concatenate, dimshuffle, flatten, squeeze
 from symdl.tensor.scalar_op import as_dtype, cast, in_common_dtype, product_dtype
+
+
+class Term(NamedTuple):
+    """An operand of a product, with a label for each axis."""
+
+    value: Variable
+    labels: list[int]
 
 
 def contract(
@@ -35,6 +42,16 @@ def contract(
     if a.dtype == b.dtype == "bool" and all(label in out or flag for label, flag in axes):
         return as_dtype(product, "bool")  # an outer product of masks is a mask, and leaves float32 alone
     return product
+
+
+def broadcast_by_label(terms: Sequence[Term], labels: Container[int]) -> list[Term]:
+    """Drops each broadcastable axis that has one of the `labels`, if another term is longer along it."""
+    long = {label for x, own in terms for label, flag in zip(own, x.broadcastable) if not flag and label in labels}
+    found = []
+    for x, own in terms:
+        gone = [axis for axis, label in enumerate(own) if x.broadcastable[axis] and label in long]
+        found.append(Term(squeeze(x, gone), [label for axis, label in enumerate(own) if axis not in gone]))
+    return found
 
 
 def dot(a: Any, b: Any, acc_dtype: Any = None) -> Variable:
@@ -64,15 +81,8 @@ def matmul(a: Any, b: Any, acc_dtype: Any = None) -> Variable:
     rank = max(x.ndim, y.ndim) - 2
     row, column, summed = rank, rank + 1, rank + 2
     left, right = [*range(rank + 2 - x.ndim, rank), row, summed], [*range(rank + 2 - y.ndim, rank), summed, column]
-    flags = [dict(zip(left, x.broadcastable)), dict(zip(right, y.broadcastable))]
-    stretched = [
-        [n for n in range(rank) if own.get(n) and other.get(n) is False] for own, other in (flags, flags[::-1])
-    ]
-    (x, left), (y, right) = (
-        (dimshuffle(z, [k for k, n in enumerate(labels) if n not in gone]), [n for n in labels if n not in gone])
-        for z, labels, gone in zip((x, y), (left, right), stretched)
-    )
-    return contract(x, left, y, right, range(rank + 2), acc_dtype)
+    first, second = broadcast_by_label([Term(x, left), Term(y, right)], range(rank))
+    return contract(*first, *second, range(rank + 2), acc_dtype)
 
 
 def outer(x: Any, y: Any) -> Variable:
@@ -92,7 +102,7 @@ def _paired(x: Variable, y: Variable, axes: Any, batch: int) -> Variable:
     ours, theirs = (
         [normalize_axis(n, z.ndim) for n in (own if np.iterable(own) else [own])] for z, own in zip((x, y), axes)
     )
-    if len({len(ours), len(theirs), len(set(ours)), len(set(theirs))}) > 1:
+    if not len(ours) == len(set(ours)) == len(theirs) == len(set(theirs)):
         raise user_error(
             ValueError, f"the two operands need the same number of distinct axes to sum over, unlike {axes}"
         )
@@ -130,7 +140,8 @@ def cov(
 ) -> Variable:
     """As `numpy.cov`."""
     parts = [with_axes(part, "cov", 1, 2) for part in (m, y) if part is not None]
-    x = concatenate([part[None] if part.ndim == 1 else part if rowvar else part.T for part in parts])
+    parts = [part if rowvar else part.T for part in parts]
+    x = concatenate([part[None] if part.ndim == 1 else part for part in parts])
     x = x if is_float(x) else as_dtype(x, "float64")
     often, trust = (
         ones([x.shape[1]], x.dtype) if given is None else cast(with_axes(given, "a weight of cov", 1, 1), x.dtype)

@@ -18,9 +18,11 @@ from symdl.tensor.scalar_op import as_dtype, cast, floating
 
 def _reduce(combine: Any, x: Variable, axis: Axes, keepdims: bool, accumulator: str | None = None) -> Variable:
     axes = normalize_axes(axis, x.ndim)
-    # A product goes one axis at a time, which is how its gradient copes with zeros.
-    for group in [(n,) for n in reversed(axes)] if combine == "mul" else [axes] * bool(axes):
-        x = Reduce(combine, group, accumulator or x.dtype)(x)
+    if combine == "mul":  # one axis at a time, which is how its gradient copes with zeros
+        for n in reversed(axes):
+            x = Reduce(combine, (n,), accumulator or x.dtype)(x)
+    elif axes:
+        x = Reduce(combine, axes, accumulator or x.dtype)(x)
     return x if keepdims else squeeze(x, axes)
 
 

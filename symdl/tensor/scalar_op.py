@@ -1,4 +1,4 @@
-"""A scalar operation, and how applying it to tensors settles their dtype and rank."""
+"""A scalar operation, and how applying it to tensors decides their dtype and rank."""
 
 from __future__ import annotations
 
@@ -40,7 +40,9 @@ def integral(dtype: str) -> str | None:
 
 
 def floating(dtype: str) -> str:
-    return dtype if dtype in FLOATS else "float32" if DTYPES[dtype].itemsize < 4 else "float64"
+    if dtype in FLOATS:
+        return dtype
+    return "float32" if DTYPES[dtype].itemsize < 4 else "float64"
 
 
 def fractional(dtype: str) -> str:
@@ -190,7 +192,9 @@ def as_dtype(x: Variable, dtype: str) -> Variable:
     if x.dtype == dtype:
         return x
     converted = Map(CAST, dtype)(x)
-    for literal in x.literals if dtype == "float64" and is_float(x) and x.literals is not None else ():
+    if dtype != "float64" or not is_float(x) or x.literals is None:
+        return converted
+    for literal in x.literals:
         if abs(literal) < np.finfo("float32").max and literal != float(np.float32(literal)):
             converted = _RESTORE(converted, float(literal))  # floatX has rounded away digits that now count
     return converted

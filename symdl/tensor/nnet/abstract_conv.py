@@ -90,8 +90,9 @@ def conv2d_with_old_keywords(
     `image_shape` is the older name of `input_shape`. The `hints` about speed, such as `unroll_batch`, have no effect.
     """
     if unknown := sorted(set(hints) - _SPEED_HINTS):
-        advice = "; use filter_dilation or conv2d_transpose" * ("logical" in unknown[0])
-        raise user_error(ValueError if advice else TypeError, f"conv2d does not take {unknown[0]}{advice}")
+        if "logical" in unknown[0]:
+            raise user_error(ValueError, f"conv2d does not take {unknown[0]}; use filter_dilation or conv2d_transpose")
+        raise user_error(TypeError, f"conv2d does not take {unknown[0]}")
     if image_shape is not None and input_shape is not None:
         raise user_error(ValueError, "image_shape is another name for input_shape; give only one")
     shape = image_shape if input_shape is None else input_shape
@@ -262,7 +263,7 @@ def causal_conv1d(
     unshared: bool = False,
 ) -> Variable:
     """Convolves (batch, channel, time) signals, padded in front so that no output sees a later input."""
-    if len(filter_shape) != 3 + unshared or filter_shape[-1] is None:
+    if len(filter_shape) != (4 if unshared else 3) or filter_shape[-1] is None:
         raise user_error(ValueError, f"filter_shape must be (output, channel, length), not {filter_shape}")
     border = [((filter_shape[-1] - 1) * filter_dilation, 0)]
     op = _Conv1d(input_shape, filter_shape, border, [subsample], filter_flip, [filter_dilation], num_groups, unshared)

@@ -21,11 +21,9 @@ def relu(x: Any, alpha: Any = 0) -> Variable:
     """`x` where it is positive and `alpha * x` elsewhere. The slope at zero is the mean of the two."""
     x = as_tensor_variable(x)
     x = as_dtype(x, floating(x.dtype))
-    return (
-        rectify(x)
-        if constant_value(alpha) == 0 and not isinstance(alpha, Variable)
-        else rectify(x) - alpha * rectify(-x)
-    )
+    if not isinstance(alpha, Variable) and constant_value(alpha) == 0:
+        return rectify(x)
+    return rectify(x) - alpha * rectify(-x)
 
 
 @filter_traceback

@@ -10,6 +10,7 @@ from symdl.tensor import reductions
 from symdl.tensor.constants import constant_value, normalize_axes
 from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.elementwise import inv, maximum, sqrt, switch
+from symdl.tensor.guards import one_of
 from symdl.tensor.layout import addbroadcast, dimshuffle, extent, patternbroadcast, product, squeeze
 from symdl.tensor.scalar_op import cast
 
@@ -43,8 +44,7 @@ def _inverse_deviation(variance: Variable, epsilon: Any) -> Variable:
 @filter_traceback
 def batch_normalization(inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any, mode: str = "low_mem") -> Variable:
     """(inputs - mean) * gamma / std + beta. The two modes compile to the same code."""
-    if mode not in ("low_mem", "high_mem"):
-        raise user_error(ValueError, f"the mode must be 'low_mem' or 'high_mem', not {mode!r}")
+    one_of(mode, ("low_mem", "high_mem"), "the mode")
     return (as_tensor_variable(inputs) - mean) * (as_tensor_variable(gamma) / std) + beta
 
 
@@ -68,9 +68,8 @@ def batch_normalization_train(
         raise user_error(ValueError, "give both running_mean and running_var, or neither")
     x = as_tensor_variable(inputs)
     axes = _axes(axes, x.ndim)
-    scale, shift, *running = _aligned(
-        x, axes, gamma, beta, *(() if running_var is None else (running_mean, running_var))
-    )
+    averages = [] if running_var is None else [running_mean, running_var]
+    scale, shift, *running = _aligned(x, axes, gamma, beta, *averages)
     mean, variance = reductions.mean(x, axes, keepdims=True), reductions.var(x, axes, keepdims=True)
     inverse = _inverse_deviation(variance, epsilon)
     count = cast(product(extent(x, n) for n in axes), variance.dtype)

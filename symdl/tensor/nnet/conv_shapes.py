@@ -111,8 +111,9 @@ def check_conv_gradinputs_shape(
 ) -> bool:
     """False if the numbers among these extents show that the convolution cannot give `output_shape`."""
     shapes = [[constant_value(n) for n in shape] for shape in (image_shape, kernel_shape, output_shape)]
-    dilated = len(subsample if filter_dilation is None else filter_dilation)
-    if {*map(len, shapes), 2 + dilated} != {2 + len(subsample)}:
+    if any(len(shape) != 2 + len(subsample) for shape in shapes):
+        return False
+    if filter_dilation is not None and len(filter_dilation) != len(subsample):
         return False
     found = get_conv_output_shape(shapes[0], shapes[1], border_mode, subsample, filter_dilation)
     return all(_unknown(n, wanted) or n == wanted for n, wanted in zip(found, shapes[2]))

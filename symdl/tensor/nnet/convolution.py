@@ -18,10 +18,10 @@ from symdl.graph import Variable
 from symdl.graph.primitives import Correlate, Reshape
 from symdl.tensor import correlation
 from symdl.tensor.constants import constant_value
-from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import zeros
 from symdl.tensor.elementwise import and_, eq, maximum
-from symdl.tensor.layout import as_shape, dimshuffle, extent_div, extents, index_constant
+from symdl.tensor.guards import with_axes
+from symdl.tensor.layout import as_shape, extent_div, extents, index_constant, shape_padaxis, squeeze
 from symdl.tensor.products import contract
 from symdl.tensor.scalar_op import ScalarOp, checked, in_common_dtype
 
@@ -39,7 +39,9 @@ def _whole(value: Any, least: int) -> bool:
 
 
 def _steps(given: Any, count: int, what: str) -> tuple[int, ...]:
-    steps = (1,) * count if given is None else tuple(given) if hasattr(given, "__iter__") else ()
+    if given is None:
+        return (1,) * count
+    steps = tuple(given) if hasattr(given, "__iter__") else ()
     if len(steps) != count or not all(_whole(step, 1) for step in steps):
         raise user_error(ValueError, f"{what} must be {count} positive integers, not {given!r}")
     return tuple(map(constant_value, steps))
@@ -66,7 +68,10 @@ def borders(mode: Any, count: int) -> list[Any]:
 
 def border_widths(border: Any, span: Any) -> tuple[Any, Any]:
     """The padding of one axis, for a filter that covers `span` cells."""
-    return (span - 1,) * 2 if border == "full" else (span // 2,) * 2 if border == "half" else border
+    if border not in ("full", "half"):
+        return border
+    width = span - 1 if border == "full" else span // 2
+    return width, width
 
 
 def _guarded(x: Variable, guard: ScalarOp, conditions: Sequence[Variable]) -> Variable:
@@ -83,10 +88,7 @@ def _as_declared(x: Variable, shape: Sequence[Any] | None, guard: ScalarOp) -> V
 
 
 def _of_rank(value: Any, ndim: int, what: str) -> Variable:
-    x = as_tensor_variable(value)
-    if x.ndim != ndim:
-        raise user_error(TypeError, f"the {what} of this convolution must have {ndim} axes, but {x} has {x.ndim}")
-    return x
+    return with_axes(value, f"for its {what}, this convolution", ndim, ndim)
 
 
 def _pulled_back(linear: Callable[[Variable], Variable], shape: Sequence[Variable], g: Variable) -> Variable:
@@ -141,7 +143,7 @@ class Convolution:
     def _grouped(self, x: Variable, axis: int) -> Variable:
         """`x` with a new axis, before `axis`, that counts the groups."""
         if self.num_groups == 1:
-            return dimshuffle(x, [*range(axis), "x", *range(axis, x.ndim)])
+            return shape_padaxis(x, axis)
         shape, flags, groups = extents(x), x.broadcastable, index_constant(self.num_groups)
         each = extent_div(shape[axis], groups)
         shape[axis : axis + 1] = groups, _divisible(each, eq(each * groups, shape[axis]))
@@ -149,7 +151,7 @@ class Convolution:
 
     def _ungrouped(self, x: Variable, axis: int) -> Variable:
         if self.num_groups == 1:
-            return dimshuffle(x, [n for n in range(x.ndim) if n != axis])
+            return squeeze(x, axis)
         shape, flags = extents(x), x.broadcastable
         shape[axis : axis + 2] = [shape[axis] * shape[axis + 1]]
         return Reshape((*flags[:axis], False, *flags[axis + 2 :]))(x, *shape)
@@ -162,12 +164,10 @@ class Convolution:
         return _guarded(g, _transposable, fits)
 
     def _locally_connected(self, images: Variable, filters: Variable) -> Variable:
-        for axis, row in enumerate(zip(self._space(filters), self.subsample, self.filter_dilation), 3):
-            images = correlation.windows(images, axis, *row)
-        batch, group, channel, output, *rest = range(4 + 2 * self.convdim)
-        places, within = rest[: self.convdim], rest[self.convdim :]
-        of_filters = [group, output, *places, channel, *within]
-        return contract(images, [batch, group, channel, *rest], filters, of_filters, [batch, group, output, *places])
+        view, of_view, of_filters, of_result = correlation.labelled_windows(self._op, images, self._space(filters))
+        group, output, *others = of_filters
+        places = of_result[-self.convdim :]
+        return contract(view, of_view, filters, [group, output, *places, *others], of_result)
 
     def convolve(self, images: Any, filters: Any) -> Variable:
         images, filters = self._images(images), self._filters(filters)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from symdl.errors import filter_traceback, user_error
+from symdl.errors import filter_traceback
 from symdl.graph import Variable
+from symdl.tensor.guards import one_of
 from symdl.tensor.layout import as_shape
 from symdl.tensor.nnet.abstract_conv import conv2d, conv3d
 from symdl.tensor.signal.pool import Pool
 
 
 def _flips(conv_mode: str) -> bool:
-    if conv_mode not in ("conv", "cross"):
-        raise user_error(ValueError, f"conv_mode must be 'conv' or 'cross', not {conv_mode!r}")
-    return conv_mode == "conv"
+    return one_of(conv_mode, ("conv", "cross"), "conv_mode") == "conv"
 
 
 @filter_traceback

@@ -6,10 +6,10 @@ from typing import Any
 
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
-from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.correlation import padded, window_numbers, windows
 from symdl.tensor.creation import arange
 from symdl.tensor.elementwise import eq
+from symdl.tensor.guards import with_axes
 from symdl.tensor.indexing import take
 from symdl.tensor.layout import as_shape, extent, extent_div, extents, product, reshape, swapaxes, unbroadcast
 from symdl.tensor.nnet.convolution import border_widths
@@ -23,11 +23,9 @@ _centred = checked("centred", TypeError, "wrap_centered needs patches of odd siz
 @filter_traceback
 def images2neibs(ten4: Any, neib_shape: Any, neib_step: Any = None, mode: str = "valid") -> Variable:
     """A matrix with a row for each patch of the last two axes, in row-major order."""
-    x = as_tensor_variable(ten4)
+    x = with_axes(ten4, "images2neibs", 4, 4)
     if mode not in _MODES:
         raise user_error(NotImplementedError, f"the mode must be one of {_MODES}, not {mode!r}")
-    if x.ndim != 4:
-        raise user_error(TypeError, f"images must have 4 axes, but {x} has {x.ndim}")
     sizes = window_numbers(neib_shape, 2, "neib_shape")
     steps = sizes if neib_step is None else window_numbers(neib_step, 2, "neib_step")
     if mode in ("half", "full"):

@@ -8,9 +8,9 @@ from typing import Any
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.tensor.constants import constant_value
-from symdl.tensor.conversion import as_tensor_variable
 from symdl.tensor.creation import arange
 from symdl.tensor.elementwise import clip, minimum
+from symdl.tensor.guards import with_axes
 from symdl.tensor.indexing import take
 from symdl.tensor.layout import as_index, extent, shape_padright
 from symdl.tensor.products import outer
@@ -46,9 +46,7 @@ def _interpolated(x: Variable, axis: int, ratio: Any, step: int) -> Variable:
 
 
 def _resampled(input: Any, down: tuple[Any, int], across: tuple[Any, int]) -> Variable:
-    x = as_tensor_variable(input)
-    if x.ndim != 4:
-        raise user_error(TypeError, f"images to upsample must have 4 axes, but {x} has {x.ndim}")
+    x = with_axes(input, "upsampling", 4, 4)
     return _interpolated(_interpolated(x, 3, *across), 2, *down)
 
 

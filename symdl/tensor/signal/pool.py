@@ -15,9 +15,10 @@ from symdl.graph import Variable
 from symdl.graph.primitives import Iota, Reshape
 from symdl.tensor import reductions
 from symdl.tensor.constants import constant_value
-from symdl.tensor.conversion import as_tensor_variable, is_float
+from symdl.tensor.conversion import is_float
 from symdl.tensor.correlation import cropped, padded, window_numbers, windows
 from symdl.tensor.elementwise import eq, maximum, minimum, switch
+from symdl.tensor.guards import one_of, with_axes
 from symdl.tensor.layout import extent_div, extents, product, shape_padright
 from symdl.tensor.scalar_op import cast, checked, fractional
 
@@ -34,9 +35,9 @@ def _count(length: Any, size: Any, step: Any, ignore_border: bool) -> Any:
     if ignore_border:
         return divide(length, size) if size is step else larger(divide(length - size, step) + 1, 0)
     starts_inside = divide(length + step - 1, step)
-    return (
-        starts_inside if size is step else smaller(starts_inside, divide(larger(length - size, 0) + step - 1, step) + 1)
-    )
+    if size is step:
+        return starts_inside
+    return smaller(starts_inside, divide(larger(length - size, 0) + step - 1, step) + 1)
 
 
 def _tiles(x: Variable, counts: Sequence[Variable], sizes: Sequence[Variable]) -> tuple[Variable, list[int]]:
@@ -72,9 +73,7 @@ class Pool:
 
     @filter_traceback
     def __post_init__(self) -> None:
-        self.mode = "max" if self.mode == "max_deterministic" else self.mode
-        if self.mode not in _MODES:
-            raise user_error(ValueError, f"the mode of pooling must be one of {_MODES}, not {self.mode!r}")
+        self.mode = "max" if self.mode == "max_deterministic" else one_of(self.mode, _MODES, "the mode of pooling")
 
     @staticmethod
     @filter_traceback
@@ -109,9 +108,7 @@ class Pool:
 
     @filter_traceback
     def __call__(self, x: Any, ws: Any, stride: Any = None, pad: Any = None) -> Variable:
-        x, ndim = as_tensor_variable(x), self.ndim
-        if x.ndim < ndim:
-            raise user_error(TypeError, f"cannot pool {ndim} axes of {x}, which has {x.ndim}")
+        x, ndim = with_axes(x, "this pooling", self.ndim), self.ndim
         sizes = window_numbers(ws, ndim, "ws")
         steps = sizes if stride is None or stride is ws else window_numbers(stride, ndim, "stride")
         if (known := list(map(constant_value, sizes))) == list(map(constant_value, steps)) and None not in known:
@@ -192,9 +189,7 @@ def pool_3d(
 @filter_traceback
 def max_pool_2d_same_size(input: Any, patch_size: Any) -> Variable:
     """Keeps the maxima of each whole patch where they are, and makes everything else zero."""
-    x, sizes = as_tensor_variable(input), window_numbers(patch_size, 2, "patch_size")
-    if x.ndim < 2:
-        raise user_error(TypeError, f"cannot pool 2 axes of {x}, which has {x.ndim}")
+    x, sizes = with_axes(input, "this pooling", 2), window_numbers(patch_size, 2, "patch_size")
     *leading, rows, columns = extents(x)
     counts = [extent_div(rows, sizes[0]), extent_div(columns, sizes[1])]
     view, within = _tiles(x, counts, sizes)
