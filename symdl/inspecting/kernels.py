@@ -14,7 +14,7 @@ from symdl.codegen.units import Unit, units_of
 from symdl.compile.base import Function
 from symdl.compile.targets import target_named
 from symdl.errors import Origin, filter_traceback
-from symdl.graph import Constant, Variable
+from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.shared_variables import SharedVariable
 from symdl.lowering.computation import Computation, numbered
@@ -64,13 +64,11 @@ def is_work(node: Variable) -> bool:
 
 
 def _with_inlined(own: Sequence[Variable], in_memory: set[Variable]) -> list[Variable]:
-    found, pending = dict[Variable, None](), list(own)
-    for node in pending:
-        if node not in found and node.op is not None:
-            found[node] = None
-            sources = () if isinstance(node.op, P.Size | P.Item) else node.inputs
-            pending += [x for x in sources if x not in in_memory and (x.ndim or is_float(x))]
-    return [x for x in found if not isinstance(x.op, P.Item)]
+    def inlined(node: Variable) -> list[Variable]:
+        sources = () if isinstance(node.op, P.Size | P.Item) else node.inputs
+        return [x for x in sources if x not in in_memory and (x.ndim or is_float(x))]
+
+    return [x for x in toposort(own, sources=inlined) if x.op and not isinstance(x.op, P.Item)]
 
 
 def _counted(nodes: Sequence[Variable]) -> list[str]:
@@ -117,7 +115,9 @@ class _Reporter:
         working = [x for x in own if isinstance(x.op, P.Contract)] or own or nodes or served
         shares = {line: n / len(working) for line, n in Counter(x.origin for x in working).most_common()}
         checking = ["checks"] if any(x not in self.wanted and is_work(x) for x in nodes) else []
-        copying = ("packing" if unit.is_packing else "copy") + "".join(f" for {x.op.name}" for x in served[:1] if x.op)
+        copying = "packing" if unit.is_packing else "copy"
+        if served and served[0].op:
+            copying += f" for {served[0].op.name}"
         return KernelReport(
             name="+".join(texts).replace("+kernel", "+"),
             summary=", ".join([*_counted(own), *checking]) or copying,

@@ -17,9 +17,8 @@ def split_roots(function: Function, roots: Sequence[Variable]) -> tuple[list[Var
     computation, count = function.computation, len(function.computation.outputs)
     inputs, results, kept = function._as_given(roots[:count])
     updates = {old: new for n, value in kept.items() for old, new in zip(tensors_in(inputs[n]), tensors_in(value))}
-    return [y for result in results for y in tensors_in(result)], updates | dict(
-        zip(computation.updates, roots[count:])
-    )
+    updates.update(zip(computation.updates, roots[count:]))
+    return [y for result in results for y in tensors_in(result)], updates
 
 
 def outputs_and_updates(obj: Any, caller: str) -> tuple[list[Variable], dict[Any, Variable]]:

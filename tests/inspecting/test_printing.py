@@ -172,6 +172,8 @@ def test_depth_counts_lines_from_the_results():
     y = T.sin(T.cos(T.exp(v)))
     assert lines(y, depth=1) == ["t2: float64[?] = ...", "t3: float64[?] = sin(t2)", "return t3"]
     assert lines(y, depth=9) == lines(y)
+    rows, _ = symdl.scan(T.exp, v)
+    assert lines(T.tanh(rows), depth=1)[0] == "t2: float64[?] = ..."  # made inside the loop, and shown without it
 
 
 def test_what_can_be_printed():
@@ -191,7 +193,7 @@ def test_what_can_be_printed():
 def test_statements_tell_what_they_define_and_read():
     sums, _ = symdl.scan(lambda row, total: total + T.nnet.softmax(row)[0], m, v)
     roots = decompose([T.exp(sums.T + 1)])
-    statements = [x for _, x in walk(listing([m, v], roots, shapes={m: (2, 3), v: (3,)}))]
+    statements = list(walk(listing([m, v], roots, shapes={m: (2, 3), v: (3,)})))
     *_, last, returned = statements
     assert (last.operation, last.type, last.defines, returned.reads) == ("exp", "float64[3, 2]", roots, [last])
     assert {"add", "dimshuffle"} <= {x.op.name for x in last.folded if x.op}

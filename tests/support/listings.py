@@ -152,7 +152,7 @@ def _loop(targets, sequence, body, names):
 def run_listing(obj, values):
     """The outputs and then the updates, given the values of the inputs and shared variables."""
     names = {}
-    for _, statement in walk(listing_of(obj, "run_listing")):
+    for statement in walk(listing_of(obj, "run_listing")):
         if statement.kind in ("input", "shared", "constant"):
             x = statement.defines[0]
             names[statement.name] = x.data if isinstance(x, Constant) else np.asarray(values[x])

@@ -43,9 +43,8 @@ class NanGuardMode(Mode):
         linker: Any = None,
     ) -> None:
         super().__init__(None, optimizer)
-        flags = {
-            name.lower(): value for name, value in vars(config.NanGuardMode).items() if isinstance(value, str | int)
-        }
+        section = vars(config.NanGuardMode)
+        flags = {name.lower(): value for name, value in section.items() if isinstance(value, str | int)}
         given = {"nan": nan_is_error, "inf": inf_is_error, "big": big_is_error}
         self.name, self.warns = "NanGuardMode", str(flags.get("action")).lower() == "warn"
         self.nan_is_error, self.inf_is_error, self.big_is_error = (

@@ -124,9 +124,8 @@ class _KernelChecker(Replay):
             raise self._blamed(node, shown, [node], f"elements outside its shape, {value.shape}")
         found = shown.elements if node.ndim else shown.elements.reshape(())
         if not are_close(found, expected := np.asarray(value[shown.places])).all():
-            steps = toposort(
-                [node], {x for x in values if x is not node and (x.op is None or (iterations, x) in self.trusted)}
-            )
+            trusted = {x for x in values if x.op is None or (iterations, x) in self.trusted}
+            steps = toposort([node], trusted - {node})
             if not (passes := self.doubt.allows(found, shown.places, steps, values, iterations)).all():
                 raise self._blamed(node, shown, steps, difference(found, expected, passes, shown.places))
 

@@ -60,12 +60,12 @@ class _Guard(Interpreter):
             is_looped = isinstance(node.op, P.Item) and isinstance(node.inputs[0].op, P.ControlFlow)
             has_passed = is_looped or (node.op is None and iterations)  # on its way into a loop or out of it
             is_meant = ~np.isnan(node.data) if isinstance(node, Constant) else np.full(shape, bool(has_passed))
-            return is_meant * _MEANT
+            return np.where(is_meant, _MEANT, 0)
         if isinstance(node.op, P.View) and parts[0] is not None:
             return evaluate(node, [parts[0].astype(node.dtype), *(values[x] for x in node.inputs[1:])]).astype(int)
         if not isinstance(node.op, P.Map):  # which has had its operands reported, so the rest is its own doing
             harmless = [values[x] if own is None else np.where(own, 0, values[x]) for x, own in zip(node.inputs, parts)]
-            return ~self._is_bad(evaluate(node, harmless)) * _MEANT
+            return np.where(self._is_bad(evaluate(node, harmless)), 0, _MEANT)
         filled = [np.broadcast_to(0 if part is None else part, shape) for part in parts]
         if node.op.scalar is switch:
             return np.where(values[node.inputs[0]], *filled[1:])
@@ -110,7 +110,8 @@ class _Guard(Interpreter):
         else:
             source = node.inputs[0] if isinstance(node.op, P.Item) else node
             lines = [f"{source.op and source.op.name} made {kind}{where}"]
-            for x in source.inputs[:3] if isinstance(node.op, P.Map) else ():
+        if isinstance(node.op, P.Map):
+            for x in node.inputs[:3]:
                 known_as = label(x).replace("an unnamed input", "an argument of the step") if is_in_loop else label(x)
                 lines.append(f"  from {np.broadcast_to(values[x], value.shape)[place]!s}, in {known_as}")
         error = user_error(AssertionError, "\n".join(lines), node.origin)

@@ -155,9 +155,8 @@ class ProfileStats(Instrument):
         for origin, seconds in self.seconds_by_line.items():
             halves[origin.file, origin.line][bool(origin.gradient_of)] += seconds
         for place, parts in sorted(halves.items(), key=lambda item: -sum(item[1])):
-            times = " ".join(
-                f"{duration(seconds / max(self.fct_callcount, 1)) if seconds else '':>9}" for seconds in parts
-            )
+            calls = max(self.fct_callcount, 1)
+            times = " ".join(f"{duration(seconds / calls) if seconds else '':>9}" for seconds in parts)
             text = f"{_places([Origin(*place)])}  {linecache.getline(*place).strip()}"
             yield sum(parts), f"{times}  {_fitted(text, 90)}"
 
@@ -173,7 +172,7 @@ class ProfileStats(Instrument):
         for number, routine in enumerate(self.routines, 1):
             yield f"\nRoutine {number} took {duration(sum(routine.seconds.values()))} to make. Cause: {routine.reason}"
             stages = ", ".join(f"{stage} {duration(seconds)}" for stage, seconds in routine.seconds.items())
-            yield f"  {stages}" + " (its machine code was in the cache)" * ("compile" not in routine.seconds)
+            yield f"  {stages}" if "compile" in routine.seconds else f"  {stages} (its machine code was in the cache)"
             if total and (rows := list(self._kernel_rows(routine))):
                 heading = f"    runs      each  GFLOP/s     GB/s  {'kernel':13} {'operations':34}  lines (' gradient)"
                 yield from _table(heading, rows, total, most)
@@ -193,9 +192,8 @@ class ProfileStats(Instrument):
 class ProfiledFunction(Wrapper):
     def __init__(self, given: Any, *arguments: Any) -> None:
         super().__init__(*arguments)
-        stats = (
-            given if isinstance(given, ProfileStats) else ProfileStats(message=given if type(given) is str else None)
-        )
+        message = given if type(given) is str else None
+        stats = given if isinstance(given, ProfileStats) else ProfileStats(message=message)
         stats.message = stats.message or repr(self)[1:-1].removeprefix("symdl ")
         self.profile = self._stats = stats
         if isinstance(self._inner, CompiledFunction):

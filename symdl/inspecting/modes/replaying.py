@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -16,6 +17,10 @@ Arrays = Sequence[np.ndarray]
 def _site(node: Variable) -> Hashable:
     """The same for a call as it was written and as it was optimized, as a pass hands on the very origin."""
     return node.op, id(node.origin)
+
+
+def _are_near(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.allclose(a, b, rtol=1e-3 if a.dtype.kind == "f" else 0, atol=1e-6, equal_nan=True)
 
 
 class Recording:
@@ -36,18 +41,14 @@ class Recording:
     def answer(self, node: Variable, operands: Arrays) -> Arrays | None:
         """That of the next call on operands that are the same but for rounding, or else only in shape."""
         site = _site(node)
-        calls, alike = self._calls[site], None
-        for n in ((self._next[site] + step) % len(calls) for step in range(len(calls))):
-            pairs = list(zip(calls[n][0], operands))
-            if all(a.shape == b.shape for a, b in pairs):
-                is_same = all(np.allclose(a, b, 1e-3 * (a.dtype.kind == "f"), 1e-6, equal_nan=True) for a, b in pairs)
-                alike = n if is_same or alike is None else alike
-                if is_same:
-                    break
-        if alike is None:
+        calls, start = self._calls[site], self._next[site]
+        in_turn = ((start + step) % len(calls) for step in range(len(calls)))
+        alike = (n for n in in_turn if all(a.shape == b.shape for a, b in zip(calls[n][0], operands)))
+        if (first := next(alike, None)) is None:
             return None
-        self._next[site] = alike + 1
-        return calls[alike][1]
+        chosen = next((n for n in chain([first], alike) if all(map(_are_near, calls[n][0], operands))), first)
+        self._next[site] = chosen + 1
+        return calls[chosen][1]
 
 
 class Replay(DryRun):

@@ -16,6 +16,7 @@ from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.interpreter.evaluation import Interpreter, Iterations, Values
 from symdl.tensor.elementwise import eq, neq
+from symdl.tensor.scalar_op import is_map
 
 _DISTURBANCE = {"float32": 5e-5, "float64": 1e-10}  # relative
 _OF_TF32 = 1e-3
@@ -57,9 +58,9 @@ class _Trial(Interpreter):
 
     def computed(self, node: Variable, values: Values, leaves: Values, iterations: Iterations) -> Any:
         operands = [values[x] for x in node.inputs]
-        if isinstance(node.op, P.Map) and node.op.scalar in (eq, neq) and self.sign > 0:  # near ties may be ties
+        if is_map(node, eq, neq) and self.sign > 0:  # near ties may be ties
             near = 8 * _DISTURBANCE.get(node.inputs[0].dtype, 0)
-            return np.asarray(np.isclose(operands[0], operands[1], near, 0) == (node.op.scalar is eq))
+            return np.asarray(np.isclose(operands[0], operands[1], near, 0) == is_map(node, eq))
         value = super().value(node, values, leaves, iterations)
         is_exact = node.op is None or isinstance(node.op, P.View | P.Item | P.ControlFlow)
         return value if is_exact else self.disturbed(node, value, _longest_sum(node, operands, value))

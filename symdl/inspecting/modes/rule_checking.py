@@ -33,13 +33,12 @@ class RuleChecker(Replay):
         super().__init__(computation.runnable, computation.checks)
         self.unwatched = Replay([], (), ())
         self.recording = self.unwatched.recording = recording
-        # What the composites mean is how they are spelled out, so those rules cannot be wrong.
-        fired = [*computation.optimized.firings, *_firings_in_gradients(computation)]
-        firings, spell = [f for f in fired if f.rule.group != "composites"], Rewriter(rules_in("composites"))
         self.by_scope: dict[object, list[tuple[Firing, Variable, Variable]]] = defaultdict(list)
-        for firing in firings:
-            before, after = spell([firing.before, firing.conformed])
-            self.by_scope[firing.scope].append((firing, before, after))
+        decomposer = Rewriter(rules_in("composites"))
+        for firing in [*computation.optimized.firings, *_firings_in_gradients(computation)]:
+            if firing.rule.group != "composites":  # a composite means its decomposition, which so cannot be wrong
+                before, after = decomposer([firing.before, firing.conformed])
+                self.by_scope[firing.scope].append((firing, before, after))
 
     def finish(self, values: Values, leaves: Values, iterations: Iterations) -> None:
         known = dict(leaves)
@@ -73,7 +72,7 @@ def _wrong_rewrite(
     common = {*toposort([after]), *(x for x in toposort([before]) if x.op is None or isinstance(x.op, P.Item))}
     steps = toposort([before], common - {before})
     passes = Doubt({}).allows(found, ..., steps, known)
-    for x in steps if firing.rule.group == "stability" else ():  # to stay finite is what such a rule is for
-        lost = ~np.isfinite(known[x])
-        passes |= lost if lost.shape == found.shape else lost.any()
+    if firing.rule.group == "stability":  # to stay finite is what such a rule is for
+        for lost in (~np.isfinite(known[x]) for x in steps):
+            passes |= lost if lost.shape == found.shape else lost.any()
     return "" if passes.all() else difference(found, expected, passes, np.indices(found.shape))

@@ -6,11 +6,10 @@ import functools
 import itertools
 import string
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple
 
 from symdl.graph import Variable, replace
-from symdl.inspecting.notation.listing import formula
+from symdl.inspecting.notation.listing import formula, near
 from symdl.inspecting.notation.terms import plain_name, quoted
 
 _NEAR = 40  # variables
@@ -25,33 +24,22 @@ class Difference(NamedTuple):
     where: list[str]  # what the letters stand for
 
 
-def _near(root: Variable, is_edge: Callable[[Variable], bool] = lambda x: False) -> dict[Variable, bool]:
-    """The variables behind `root`, the nearest first, each with whether the search went past it."""
-    found: dict[Variable, bool] = {}
-    pending = [root]
-    for x in pending:
-        if x not in found:
-            found[x] = x.op is None or x.dtype == "tuple" or (len(found) < _NEAR and not is_edge(x))
-            pending += x.inputs if found[x] else ()
-    return found
-
-
 def _repeated(root: Variable) -> list[Variable]:
     """The few nearest long parts that are used twice, for which a formula would have only dots."""
-    readers = Counter(source for x, is_open in _near(root).items() if is_open for source in x.inputs)
+    readers = Counter(source for x, is_open in near(root, _NEAR).items() if is_open for source in x.inputs)
     found = (x for x, count in readers.items() if count > 1 and x.op is not None and x.dtype != "tuple")
     return list(itertools.islice((x for x in found if len(formula(x, _WIDTH)) > _LONGEST_KEPT), _MOST_REPEATED))
 
 
 def difference(before: Variable, after: Variable) -> Difference:
-    near = _near(before), _near(after)
+    near_before, near_after = near(before, _NEAR), near(after, _NEAR)
     text = functools.cache(lambda x: formula(x, _WIDTH // 2))
 
     def is_lettered(x: Variable) -> bool:
-        return x in near[0] and x in near[1] and (len(text(x)) > _LONGEST_KEPT or "..." in text(x))
+        return x in near_before and x in near_after and (len(text(x)) > _LONGEST_KEPT or "..." in text(x))
 
-    shown = _near(before, is_lettered) | _near(after, is_lettered)
-    names = {str(x.name) for x in (*near[0], *near[1])}
+    shown = near(before, _NEAR, is_lettered) | near(after, _NEAR, is_lettered)
+    names = {str(x.name) for x in (*near_before, *near_after)}
     letters = (name for n in itertools.count(1) for c in string.ascii_lowercase if (name := c * n) not in names)
     parts = {x: x.type.placeholder(next(letters)) for x, is_open in shown.items() if not is_open}
     where = [f"{letter.name} = {text(x)}" for x, letter in parts.items()]

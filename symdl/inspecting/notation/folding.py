@@ -6,7 +6,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 
-from symdl.inspecting.notation.terms import Term, Weight, plain_name, quoted
+from symdl.inspecting.notation.terms import Term, Weight, plain_name, quoted, texts_of
 
 _NAMELESS = ("for", "if", "else", "until", "return")
 _WHOLE_LINES = ("next", "update", "result", "state")  # kinds of statement that have no operation of their own
@@ -27,11 +27,7 @@ class Notation:
         return quoted(text)
 
     def write(self, term: Term, operand: Callable[[Term, int], str]) -> str:
-        """`operand` gives the text of an operand that has to bind so tightly."""
-        return "".join(
-            part if isinstance(part, str) else operand(*part) if isinstance(part, tuple) else operand(part, 0)
-            for part in term.parts
-        )
+        return "".join(texts_of(term.parts, operand))
 
     def bracketed(self, text: str) -> str:
         return f"({text})"
@@ -101,9 +97,11 @@ def folded_terms(terms: Sequence[Term], notation: Notation) -> set[Term]:
         operands[term] = [y for x in term.operands for y in (operands[x] if x in folded else [x])]
         lengths[term] = sum(len(part) for part in term.parts if isinstance(part, str))
         lengths[term] += sum(lengths[x] for x in term.operands if x in folded)
-        lengths[term] += _USUAL_NAME * (term.operation == "reference")
-        for x in () if term in folded else operands[term]:
-            readers[x].append(term)
+        if term.operation == "reference":
+            lengths[term] += _USUAL_NAME
+        if term not in folded:
+            for x in operands[term]:
+                readers[x].append(term)
 
     def length(x: Term) -> int:
         return lengths[x] if x in folded else _USUAL_NAME if x.name is None else len(plain_name(x.name))
@@ -112,8 +110,9 @@ def folded_terms(terms: Sequence[Term], notation: Notation) -> set[Term]:
     operators: Counter[Term] = Counter()
     for term in [x for x in terms if x not in folded]:
         lengths[term] += sum(map(length, operands[term]))
-        operators[term] = term.weight == Weight.ARITHMETIC and term.type != "int64[]"
-        operators[term] += sum(operators[x] for x in operands[term] if x in folded)
+        operators[term] = sum(operators[x] for x in operands[term] if x in folded)
+        if term.weight == Weight.ARITHMETIC and term.type != "int64[]":
+            operators[term] += 1
         for x, times in sorted(Counter(operands[term]).items(), key=lambda pair: -length(pair[0])):
             is_too_long = lengths[term] > notation.width and length(x) > 3 * _USUAL_NAME
             if x in folded and (is_too_long or (operators[term] > notation.most_operators and operators[x])):
@@ -139,15 +138,16 @@ def names_of(terms: Sequence[Term], folded: Container[Term]) -> dict[Term, str]:
     owners = [x for x in lines if x.namesake is None or x.operation == "reference"]
     wanted = {x: plain_name(x.name) for x in owners if x.name is not None}
     taken, given = set(wanted.values()), set()
-    counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+    counters: dict[str, Iterator[int]] = {}
     names: dict[Term, str] = {}
     stems: dict[Term, str] = {}  # what the rows of a state's history are called after
 
-    def numbered(stem: str) -> str:
-        return next(name for n in counters[stem] if (name := f"{stem}{n + stem.endswith('_')}") not in taken)
+    def numbered(stem: str, first: int) -> str:
+        numbers = counters.setdefault(stem, itertools.count(first))
+        return next(name for n in numbers if (name := f"{stem}{n}") not in taken)
 
     def free(name: str) -> str:
-        return numbered(f"{name}_") if name in taken else name
+        return numbered(f"{name}_", 2) if name in taken else name
 
     for term in owners:
         if term.kind == "row":
@@ -157,12 +157,12 @@ def names_of(terms: Sequence[Term], folded: Container[Term]) -> dict[Term, str]:
             sequence = sequence if sequence in names else sequence.namesake or sequence
             name = free(f"{stems.get(sequence) or names.get(sequence) or wanted.get(term) or 'row'}_t")
         elif term in wanted:
-            name = numbered(f"{wanted[term]}_") if wanted[term] in given else wanted[term]
+            name = free(wanted[term]) if wanted[term] in given else wanted[term]
         elif term.kind == "stack" and term.operands and term.operands[0].kind == "state":
             stems[term] = names[term.operands[0]]
             name = free(f"{stems[term]}_history")
         else:
-            name = numbered("s" if term.kind == "state" else "t")
+            name = numbered("s" if term.kind == "state" else "t", 1)
         taken.add(name)
         given.add(name)
         names[term] = name

@@ -17,9 +17,11 @@ from symdl.graph import Constant, Variable
 from symdl.graph import primitives as P
 from symdl.inspecting.notation import terms as B
 from symdl.inspecting.notation.terms import INFIX, Maker, Part, Term, Weight, plain_name, printable, quoted, separated
+from symdl.tensor.elementwise import identity, inv, invert, mul, neg, sqr
+from symdl.tensor.guards import ASSERT
 from symdl.tensor.scalar_op import CAST, is_guard, is_map
 
-_PREFIX = {"neg": "-", "invert": "~"}
+_PREFIX = {neg: "-", invert: "~"}
 _MOST_ELEMENTS = 6
 _FILLS = {"0": "zeros", "0.0": "zeros", "False": "zeros", "1": "ones", "1.0": "ones", "True": "ones"}
 _DEEPEST_BOUND = 8  # operations between a slice's length and its bounds, or between a guard and its cause
@@ -39,8 +41,8 @@ def _axis(axes: Sequence[int]) -> str:
 
 def _index(items: list[list[Part]]) -> list[Part]:
     used = max((n + 1 for n, item in enumerate(items) if item != [":"]), default=1)
-    items = items if items[:used] == [["None"]] * used and len(items) == used + 1 else items[:used]
-    return ["[", *(separated(items) or ["()"]), "]"]
+    is_row = len(items) == used + 1 and all(item == ["None"] for item in items[:used])  # as in x[None, :]
+    return ["[", *(separated(items if is_row else items[:used]) or ["()"]), "]"]
 
 
 def _factors(pair: Sequence[Term]) -> list[Term]:
@@ -62,7 +64,7 @@ def _name_and_options(op: P.PythonCall | P.Call) -> tuple[str, list[str]]:
 def _assertion(condition: Term) -> Term | None:
     """The call of the `Assert` that a guard's condition comes from."""
     for _ in range(_DEEPEST_BOUND):
-        if condition.meant.operation == "'assert'()":
+        if any(isinstance(x.op, P.External) and x.op.routine is ASSERT for x in condition.meant.variables):
             return condition.meant
         condition = next(iter(condition.meant.operands), condition)
     return None
@@ -127,10 +129,10 @@ class Forms(Maker):
                 return size
             case P.Norm(axes, power):
                 return self.call("norm", x, f"{power:g}", _axis(axes), "keepdims=True")
+            case P.LogSumExp(axes):
+                return self.call("logsumexp", x, _axis(axes), "keepdims=True")
             case P.Composite(axes):
                 name = "log_softmax" if isinstance(node.op, P.LogSoftmax) else node.op.name
-                if isinstance(node.op, P.LogSumExp):
-                    return self.call(name, x, _axis(axes), "keepdims=True")
                 return self.call(name, x, _axis(axes))
             case P.IfElse():
                 parts: list[Part] = [(rest[0], B.COMPARISON), " if ", (x, B.COMPARISON), " else ", rest[1]]
@@ -166,26 +168,26 @@ class Forms(Maker):
         return term
 
     def _map(self, node: Variable, op: P.Map, operands: Sequence[Term]) -> Term:
-        name = op.name
-        if name == "specified_shape" and (assertion := _assertion(operands[1])):
+        name, scalar = op.name, op.scalar
+        if is_guard(node) and (assertion := _assertion(operands[-1])):
             return self.call("Assert", operands[0], list(assertion.parts[1:-1]))
-        if is_guard(node) or name == "identity":
+        if is_guard(node) or scalar is identity:
             return self.same(operands[0])
         bare = [self._unpadded(x) for x in operands]
         if all(new is not old for new, old in zip(bare, operands)):  # one of them has to show the rank
             kept = next((n for n, x in enumerate(bare) if x.meant.operation != "literal"), 0)
             bare[kept] = operands[kept]
-        if name == "mul" and (whole := self._model(_factors(operands), of_inputs=False)):
+        if scalar is mul and (whole := self._model(_factors(operands), of_inputs=False)):
             return self.view("count", whole, ".size")
         if name in INFIX:
             return self.infix(name, *bare)
-        if name in _PREFIX:
-            return self.term(name, [_PREFIX[name], (bare[0], B.POWER)], B.UNARY, Weight.ARITHMETIC)
-        if name == "sqr":
+        if scalar in _PREFIX:
+            return self.term(name, [_PREFIX[scalar], (bare[0], B.POWER)], B.UNARY, Weight.ARITHMETIC)
+        if scalar is sqr:
             return self.infix("pow", bare[0], self.literal("2"))
-        if name == "inv":
+        if scalar is inv:
             return self.infix("true_div", self.literal("1"), bare[0])
-        if name == "cast":
+        if scalar is CAST:
             if isinstance(x := node.inputs[0], Constant) and x.name is None and x.data.size == 1 and x.dtype in SIGNED:
                 return self.constant(Constant(x.data.astype(node.dtype)))
             return self._cast(bare[0], node.dtype)
@@ -248,8 +250,11 @@ class Forms(Maker):
             return self.view("dimshuffle", x, f".{method}{tuple('x' if axis is None else axis for axis in order)}")
         items, read = [], 0
         for axis in order:
-            items += ["None"] if axis is None else ["0"] * (axis - read) + [":"]
-            read = read if axis is None else axis + 1
+            if axis is None:
+                items.append("None")
+            else:
+                items += ["0"] * (axis - read) + [":"]
+                read = axis + 1
         is_padding = list(order) == [None] * (len(order) - ndim) + list(range(ndim))
         index = _index([[item] for item in items + ["0"] * (ndim - read)])
         return self.view("pad" if is_padding else "index", x, *index)

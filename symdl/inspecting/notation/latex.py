@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from symdl.graph import Variable
 from symdl.inspecting.notation import terms as B
 from symdl.inspecting.notation.folding import Formulas
-from symdl.inspecting.notation.listing import Statement, listing, nearest_part, walk
-from symdl.inspecting.notation.terms import Term, quoted
+from symdl.inspecting.notation.listing import INPUTS, Statement, listing, nearest_part, walk
+from symdl.inspecting.notation.terms import Term, quoted, texts_of
 
 _MOST_VARIABLES, _MOST_LINES, _MOST_PARTS, _MOST_ROWS = 150, 12, 30, 6
 _LEFT_OUT = "\0left out"  # the name of what stands for the rest of a large graph
@@ -99,7 +99,8 @@ class Latex(Formulas):
         return term.operation == "same" or (term.operation == "cast" and term.parts[0] == "float64(")
 
     def header(self, rows: Sequence[tuple[str, str]], count: str) -> tuple[str, str]:
-        rows = [*rows[:_MOST_ROWS], *[(r"\ldots ", r"\ldots ")] * (len(rows) > _MOST_ROWS)]
+        if len(rows) > _MOST_ROWS:
+            rows = [*rows[:_MOST_ROWS], (r"\ldots ", r"\ldots ")]
         names, sequences = (r",\, ".join(texts) for texts in zip(*rows or [(r"\_", count)]))
         return names, sequences
 
@@ -112,8 +113,9 @@ class Latex(Formulas):
             return f"{{{operand(operands[0], B.ATOM)}}}^{{{exponent}}}"
         if operation in ("mul", "dot"):
             a, b = operands
-            sign = r"\," if operation == "dot" else r"\cdot" if any(map(_is_scalar, operands)) else r"\odot"
-            sign = r"\cdot" if _is_scalar(term) else sign
+            sign = r"\," if operation == "dot" else r"\odot"
+            if _is_scalar(term) or (operation == "mul" and any(map(_is_scalar, operands))):
+                sign = r"\cdot"
             is_chain = a.meant.operation == operation
             return f"{operand(a, B.PRODUCT if is_chain else B.UNARY)} {sign} {operand(b, B.POWER)}"
         if operation in ("sum", "prod"):
@@ -131,22 +133,19 @@ class Latex(Formulas):
     def _as_code(self, parts: Sequence[B.Part], operand: Callable[[Term, int], str]) -> str:
         if len(parts) > _MOST_PARTS:
             parts = [*parts[: _MOST_PARTS // 2], "...", *parts[-4:]]
-        texts = [
-            _code(part) if isinstance(part, str) else operand(*part) if isinstance(part, tuple) else operand(part, 0)
-            for part in parts
-        ]
+        texts = texts_of(parts, operand, _code)
         if parts and isinstance(callee := parts[0], str) and callee.endswith("(") and parts[-1] == ")":
             return _code(callee[:-1]) + self.bracketed(" ".join(texts[1:-1]))
         return " ".join(texts)
 
 
-def _last_lines(lines: Sequence[tuple[int, Statement]]) -> list[str]:
+def _last_lines(lines: Sequence[Statement]) -> list[str]:
     """With dots for those that are left out, and the headers of the loops that the first is in."""
     start = max(len(lines) - _MOST_LINES, 0)
-    headers = {depth: x for depth, x in lines[:start] if depth < lines[start][0]}
+    headers = lines[start].headers
     written = [
-        r"\quad " * depth + _filled(_LINES.get(x.kind, "#0 = #1"), [x.name, x.expression])
-        for depth, x in [*headers.items(), *lines[start:]]
+        r"\quad " * x.depth + _filled(_LINES.get(x.kind, "#0 = #1"), [x.name, x.expression])
+        for x in [*headers, *lines[start:]]
     ]
     if start:
         written.insert(len(headers), r"\quad " * len(headers) + r"\vdots")
@@ -161,9 +160,9 @@ def latex(x: Variable) -> str:
     *statements, result = listing([], [part], notation=Latex())
     if x.op is None and statements and statements[0].kind != "constant":
         return rf"{statements[0].name} : {_code(statements[0].type)}"
-    lines = [(depth, y) for depth, y in walk(statements) if y.kind not in ("input", "shared", "row")]
-    if not lines or lines[-1][0] or lines[-1][1].name != result.expression:
-        lines.append((0, result))
+    lines = [y for y in walk(statements) if y.kind not in (*INPUTS, "row")]
+    if not lines or lines[-1].depth or lines[-1].name != result.expression:
+        lines.append(result)
     written = _last_lines(lines)
     if len(written) == 1:
         return written[0]

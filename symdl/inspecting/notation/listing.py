@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,7 @@ _LINES = {
     "update": "{name} <- {expression}", "return": "return {expression}",
 }  # fmt: skip
 _MOST_IN_A_FORMULA = 60  # variables
+INPUTS = ("input", "shared")  # kinds of statement
 
 
 @dataclass(eq=False, repr=False)
@@ -41,13 +42,16 @@ class Statement:
     folded: list[Variable] = field(default_factory=list)  # written inside the expression
     reads: list[Statement] = field(default_factory=list)
     body: list[Statement] = field(default_factory=list)
+    headers: tuple[Statement, ...] = ()  # of the loops and branches that it lies in, the outermost first
     is_named: bool = False  # by the user
+
+    @property
+    def depth(self) -> int:
+        return len(self.headers)
 
     def line(self, with_type: bool = True) -> str:
         form = _LINES.get(self.kind, "{name}{type} = {expression}")
-        return form.format(name=self.name, type=f": {self.type}" * with_type, expression=self.expression)
-
-    text = property(line)
+        return form.format(name=self.name, type=f": {self.type}" if with_type else "", expression=self.expression)
 
     def __repr__(self) -> str:
         return f"<{self.line()}>"
@@ -60,21 +64,22 @@ class _Writer:
         self.names = {term: notation.name(name) for term, name in names_of(terms, self.folded).items()}
         self.texts: dict[Term, tuple[str, int]] = {}  # with how tightly each binds
 
+    def _mention(self, term: Term) -> tuple[str, int]:
+        return self.texts[term] if term in self.folded else (self.names[term], ATOM)
+
     def _operand(self, term: Term, binding: int) -> str:
-        text, own = self.texts[term] if term in self.folded else (self.names[term], ATOM)
+        text, own = self._mention(term)
         return text if own >= binding else self.notation.bracketed(text)
 
     def _write(self, term: Term) -> tuple[str, int]:
         if term.operation == "reference" and term.namesake is not None:
             return self.names[term.namesake], ATOM
         if self.notation.omits(term):
-            (x,) = term.operands
-            return self.texts[x] if x in self.folded else (self.names[x], ATOM)
+            return self._mention(*term.operands)
         return self.notation.write(term, self._operand), self.notation.binding(term)
 
     def statements(self) -> list[Statement]:
         made: dict[Term, Statement] = {}
-        top: list[Statement] = []
         for term in self.terms:
             self.texts[term] = self._write(term)
             if term in self.folded:
@@ -92,11 +97,14 @@ class _Writer:
                 else:
                     line.reads.append(made[x])
             line.folded, line.reads = list(dict.fromkeys(line.folded)), list(dict.fromkeys(line.reads))
-            (made[term.header].body if term.header else top).append(line)
+            if term.header:
+                header = made[term.header]
+                header.body.append(line)
+                line.headers = (*header.headers, header)
         for loop in (line for line in made.values() if line.kind == "for"):
             rows = [line for line in loop.body if line.kind == "row"]
             loop.name, loop.expression = self.notation.header([(x.name, x.expression) for x in rows], loop.expression)
-        return top
+        return [line for line in made.values() if not line.headers]
 
 
 def listing(
@@ -111,13 +119,11 @@ def listing(
     return _Writer(terms, notation or Notation()).statements()
 
 
-def walk(statements: Sequence[Statement]) -> Iterator[tuple[int, Statement]]:
-    """Each statement in the order of the text, with the number of loops and branches around it."""
-    pending = [(0, statement) for statement in reversed(statements)]
-    while pending:
-        depth, statement = pending.pop()
-        yield depth, statement
-        pending += [(depth + 1, inner) for inner in reversed(statement.body)]
+def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """Each statement in the order of the text, those inside loops and branches too."""
+    for statement in statements:
+        yield statement
+        yield from walk(statement.body)
 
 
 def known_shapes(function: Function) -> dict[Variable, list[int | None]]:
@@ -139,16 +145,21 @@ def listing_of(obj: Any, caller: str, notation: Notation | None = None) -> list[
     return listing(inputs, outputs, updates, None, notation)
 
 
+def near(root: Variable, size: int, is_edge: Callable[[Variable], bool] = lambda x: False) -> dict[Variable, bool]:
+    """About `size` of the variables behind `root`, the nearest first, each with whether the search went past it."""
+    found: dict[Variable, bool] = {}
+    pending = [root]
+    for x in pending:
+        if x not in found:
+            found[x] = x.op is None or x.dtype == "tuple" or (len(found) < size and not is_edge(x))
+            if found[x]:
+                pending += x.inputs
+    return found
+
+
 def nearest_part(root: Variable, size: int) -> tuple[Variable, list[Variable]]:
     """`root` with about `size` of the variables behind it, and the inputs that stand for the rest."""
-    found, seen = [root], {root}
-    cut: dict[Variable, Variable] = {}
-    for count, x in enumerate(found):
-        if x.op is not None and count >= size and x.dtype != "tuple":
-            cut[x] = x.type.placeholder(x.name)
-        else:
-            found += [source for source in dict.fromkeys(x.inputs) if source not in seen]
-            seen.update(x.inputs)
+    cut = {x: x.type.placeholder(x.name) for x, is_open in near(root, size).items() if not is_open}
     return replace([root], cut)[0], list(cut.values())
 
 
@@ -162,7 +173,7 @@ def formula(x: Variable, width: int = 80) -> str:
     writer = _Writer(shown(*translated([], [part], {}, {})), notation)
     stand_ins = set(cut)
     for term in writer.names:
-        is_left_out = term.kind not in ("input", "shared") or term.variables[-1] in stand_ins
+        is_left_out = term.kind not in INPUTS or term.variables[-1] in stand_ins
         if is_left_out and term.name is None:
             writer.names[term] = "loop(...)" if term.kind in ("stack", "next") else "..."
     return shortened(writer.statements()[-1].expression, width)

@@ -65,6 +65,17 @@ class Term:
         return self.alias_of if self.alias_of and self.name is None else self
 
 
+def texts_of(parts: Iterable[Part], operand: Callable[[Term, int], str], text: Callable[[str], str] = str) -> list[str]:
+    """`operand` writes an operand that has to bind so tightly, and `text` what lies between the operands."""
+    texts = []
+    for part in parts:
+        if isinstance(part, str):
+            texts.append(text(part))
+        else:
+            texts.append(operand(*part) if isinstance(part, tuple) else operand(part, 0))
+    return texts
+
+
 def separated(items: Iterable[Part | list[Part]], separator: str = ", ") -> list[Part]:
     parts = [part for item in items for part in (separator, *(item if isinstance(item, list) else [item]))]
     return parts[1:]
@@ -97,13 +108,13 @@ class Maker:
     def infix(self, name: str, a: Term, b: Term) -> Term:
         sign, binding = INFIX[name]
         is_mixed = name == "dot" and a.meant.operation != "dot"  # a * b @ c is easily misread
-        left = binding + (binding in (COMPARISON, POWER) or is_mixed)
+        left = binding + 1 if binding in (COMPARISON, POWER) or is_mixed else binding
         weight = Weight.OPERATION if name == "dot" else Weight.ARITHMETIC
         return self.term(name, [(a, left), f" {sign} ", (b, binding + 1)], binding, weight)
 
 
 def shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."
+    return text if len(text) <= width else text[: max(width - 3, 0)] + "..."
 
 
 def plain_name(name: Any, spell: Callable[[Any], str] = str) -> str:

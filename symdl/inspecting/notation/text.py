@@ -10,10 +10,8 @@ from typing import Any
 from symdl.compile.base import Function
 from symdl.errors import user_error
 from symdl.inspecting.notation.folding import Formulas
-from symdl.inspecting.notation.listing import Statement, listing_of, walk
+from symdl.inspecting.notation.listing import INPUTS, Statement, listing_of, walk
 from symdl.inspecting.notation.terms import ATOM, Term
-
-_LEAVES = ("input", "shared")
 
 
 class _Bracketed(Formulas):
@@ -28,28 +26,30 @@ class _Bracketed(Formulas):
 
 
 def _lines(statements: Sequence[Statement], with_types: bool) -> Iterator[str]:
-    return ("    " * depth + x.line(with_types) for depth, x in walk(statements) if x.kind != "row")
+    return ("    " * x.depth + x.line(with_types) for x in walk(statements) if x.kind != "row")
+
+
+def _as_dots(x: Statement) -> Statement:
+    return replace(x, kind="operation", expression="...", headers=())
 
 
 def _near_the_results(statements: Sequence[Statement], depth: int, stop_on_name: bool) -> list[Statement]:
     """Those within `depth` steps, and the names of those that they read. A loop or a branch is one step."""
-    owners = {inner: outer for outer in statements for _, inner in walk([outer])}
+    owners = {inner: outer for outer in statements for inner in walk([outer])}
     level = {x for x in statements if x.kind in ("update", "return")}
     results = {y for x in level if not x.folded for y in x.reads}
     shown: set[Statement] = set()
     read: set[Statement] = set()
     for _ in range(min(depth, len(statements)) + 1):
         shown |= level
-        found = {y for x in level for _, inner in walk([x]) for y in inner.reads if owners[y] not in shown}
+        found = {y for x in level for inner in walk([x]) for y in inner.reads if owners[y] not in shown}
         read |= found
-        level = {
-            owners[y] for y in found if not (stop_on_name and y.is_named and y.kind not in _LEAVES and y not in results)
-        }
+        if stop_on_name:
+            found = {y for y in found if not y.is_named or y.kind in INPUTS or y in results}
+        level = {owners[y] for y in found}
     left_out = {x.name: x for x in owners if x in read and owners[x] not in shown}
-    return [
-        *(x if x.kind in _LEAVES else replace(x, kind="operation", expression="...") for x in left_out.values()),
-        *(x for x in statements if x in shown),
-    ]
+    dotted = [x if x.kind in INPUTS else _as_dots(x) for x in left_out.values()]
+    return dotted + [x for x in statements if x in shown]
 
 
 def program(obj: Any, depth: int, with_types: bool, stop_on_name: bool) -> str:
@@ -62,7 +62,7 @@ def program(obj: Any, depth: int, with_types: bool, stop_on_name: bool) -> str:
 
 
 def _speaks_for_itself(x: Statement) -> bool:
-    return x.kind in _LEAVES or (x.kind == "constant" and x.is_named)
+    return x.kind in INPUTS or (x.kind == "constant" and x.is_named)
 
 
 def formulas(obj: Any) -> str:

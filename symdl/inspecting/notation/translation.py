@@ -15,7 +15,8 @@ from symdl.graph.types import TupleType
 from symdl.graph.walks import in_order
 from symdl.inspecting.notation.forms import Forms
 from symdl.inspecting.notation.terms import ATOM, Part, Term, Weight, plain_name, separated
-from symdl.tensor.scalar_op import is_guard
+from symdl.tensor.elementwise import true_div
+from symdl.tensor.scalar_op import is_guard, is_map
 from symdl.tensor.short_vectors import picked_element
 
 KnownShapes = Mapping[Variable, Sequence[int | None]]
@@ -29,8 +30,10 @@ class Translation(Forms):
     """The terms of one graph or loop body. `scope[x]` is that of a variable."""
 
     def __init__(self, body: P.Body, outer: Translation | None = None, header: Term | None = None) -> None:
-        extents = Extents(outer.extents if outer else None)
-        super().__init__(outer.made if outer else [], header, extents, outer.models if outer else {})
+        if outer:
+            super().__init__(outer.made, header, Extents(outer.extents), outer.models)
+        else:
+            super().__init__([], header, Extents(), {})
         self.terms: dict[Variable, Term] = {}
         self.order = toposort(body.results, set(body.parameters))
         self._readers = Counter([*body.results, *(x for node in self.order for x in node.inputs)])
@@ -95,30 +98,28 @@ class Translation(Forms):
             if shape := self._result_shapes.get((source, x.op.index)):
                 self.extents.given[x] = shape
             return self._results[source][x.op.index]
-        if isinstance(x.op, P.Item) and len(source.type.items) == 1 and is_only_reader:  # type: ignore[attr-defined]
+        if isinstance(x.op, P.Item) and len(P.item_types(source)) == 1 and is_only_reader:
             return operands[0]
         if isinstance(source.op, P.Reduce) and is_only_reader and x.op == _squeezing(source.op.axes, source.ndim):
             total = self.reduction(source, operands[0].operands[0], keepdims=False)
             total.variables.append(source)
             return total
-        is_quotient = isinstance(x.op, P.Map) and x.op.name == "true_div"
-        if is_quotient and is_only_reader and (mean := self.mean(operands[0], sources[1])):
+        if is_map(x, true_div) and is_only_reader and (mean := self.mean(operands[0], sources[1])):
             return mean
-        return self._simple_extent(x, operands) or self._marked(x, self.operation(x, operands))
+        is_whole_number = isinstance(x.op, P.Map) and not x.ndim and x.dtype == "int64"
+        if is_whole_number and not is_guard(x) and (simple := self._simple_extent(x, operands)):
+            return simple
+        term = self.operation(x, operands)
+        if is_whole_number and all(map(self._is_extent, term.operands)):
+            self._extent_terms.add(term)
+        return term
 
     def _is_extent(self, term: Term) -> bool:
         x = term.meant
         return x in self._extent_terms or (x.operation in ("size", "literal") and x.name is None)
 
-    def _marked(self, x: Variable, term: Term) -> Term:
-        if isinstance(x.op, P.Map) and not x.ndim and x.dtype == "int64" and all(map(self._is_extent, term.operands)):
-            self._extent_terms.add(term)
-        return term
-
     def _simple_extent(self, x: Variable, operands: Sequence[Term]) -> Term | None:
         """Arithmetic on extents that comes to a number, or to one of its operands, as `n * 1 + 0` does."""
-        if not isinstance(x.op, P.Map) or x.ndim or x.dtype != "int64" or is_guard(x):
-            return None
         if not all(map(self._is_extent, operands)):
             return None
         if (number := static(value := self.extents[x])) is not None:
@@ -151,7 +152,8 @@ class Translation(Forms):
                 headers.append(self.statement("else", sources=headers[:1]))
             inner = self._inside(body, headers[-1], zip(body.parameters, node.inputs[1:]))
             inner.extents = self.extents  # a side's formulas go on from those outside
-            for n, (y, value) in zip(op.slots[side], [(y, inner[y]) for y in body.results]):
+            values = [inner[y] for y in body.results]
+            for n, y, value in zip(op.slots[side], body.results, values):
                 shape = self.extents.shape(y)
                 if self._result_shapes.setdefault((node, n), shape) != shape:
                     self._result_shapes[node, n] = ()
@@ -173,8 +175,7 @@ class Translation(Forms):
             inner.extents.given[parameter] = self.extents.shape(x)
             inner._define(parameter, state)
         values = [inner[y] for y in op.body.results]
-        items = P.items(loop)
-        stacked = zip([*states, *values[op.carries :]], items[1 + op.carries :])
+        stacked = zip([*states, *values[op.carries :]], P.items(loop)[op.stacks.start :])
         stacks = [inner.statement("stack", "[", value, "]", type=self.type_of(item)) for value, item in stacked]
         iterations = inner.statement("stack", "1", type="int64[]")
         finals = [inner.statement("next", y, namesake=x, type=x.type, keeps=[x]) for x, y in zip(states, values)]
@@ -182,8 +183,7 @@ class Translation(Forms):
             state.keeps.append(final)
         if op.stops:
             header.keeps.append(inner.statement("until", values[-1]))
-        made = [iterations, *finals, *stacks]
-        self._results[loop] = {index: self._reference(term) for index, term in enumerate(made)}
+        self._results[loop] = dict(enumerate(map(self._reference, [iterations, *finals, *stacks])))
         return header
 
 

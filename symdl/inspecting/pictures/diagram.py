@@ -6,21 +6,21 @@ import html
 import itertools
 import textwrap
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from symdl.errors import user_error
 from symdl.graph import primitives as P
-from symdl.inspecting.notation.listing import Statement, walk
-from symdl.inspecting.notation.terms import printable
+from symdl.inspecting.notation.listing import INPUTS, Statement, walk
+from symdl.inspecting.notation.terms import printable, shortened
 from symdl.inspecting.pictures.rows import narrow_rows, natural_ranks
 
 if TYPE_CHECKING:
     import pygraphviz
 
 MOST_STATEMENTS = 5000
-LEAVES = ("input", "shared", "constant")
+LEAVES = (*INPUTS, "constant")
 
 # The fill and the border of each family of statements, by Theano's name for it.
 COLOURS = {
@@ -72,7 +72,7 @@ def family(statement: Statement) -> str:
 
 
 def heading(statement: Statement) -> str:
-    return statement.name if statement.kind in ("input", "shared") else statement.line(with_type=False)
+    return statement.name if statement.kind in INPUTS else statement.line(with_type=False)
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,7 @@ class Diagram:
     """Each box has the id `prefix` + its statement's number, and each edge those of its ends with a hyphen between."""
 
     def __init__(self, statements: Sequence[Statement], prefix: str = "n") -> None:
-        self.scopes: dict[Statement, Statement | None] = {}
-        self.depths: dict[Statement, int] = {}
-        around: list[Statement | None] = [None]
-        for depth, statement in walk(statements):
-            self.scopes[statement], self.depths[statement] = around[depth], depth
-            around[depth + 1 :] = [statement]
-        self.ids = {statement: f"{prefix}{n}" for n, statement in enumerate(self.scopes)}
+        self.ids = {statement: f"{prefix}{n}" for n, statement in enumerate(walk(statements))}
         self.frames: dict[Group | Statement, list[str]] = defaultdict(list)  # their ids, once it is drawn
         self.edges = [(source, statement) for statement in self.ids for source in statement.reads]
         self.groups: Mapping[Statement, Group] = {}
@@ -128,10 +122,11 @@ class Diagram:
     def as_column(self, groups: Mapping[Statement, Group]) -> Diagram:
         """Makes it narrow. Only the first edge from an input, a weight or an extent is drawn, and any short ones."""
         self.groups = groups
-        loops: dict[Statement | None, tuple[Statement, ...]] = {None: ()}
-        for x, scope in self.scopes.items():
-            loops[x] = (*loops[scope], x) if x.body else loops[scope]
-        frames = {x: (*loops[x], (self.scopes[x], groups[x])) if x in groups else loops[x] for x in self.boxes}
+        frames: dict[Statement, list[Hashable]] = {}
+        for x in self.boxes:
+            frames[x] = [*x.headers, x] if x.body else [*x.headers]
+            if x in groups:
+                frames[x].append((x.headers, groups[x]))
         widths = {x: max(min(len(heading(x)), _COLUMNS), len(x.type) * 4 // 5) + 4 for x in self.boxes}
         self.rows = narrow_rows(frames, widths, _COLUMNS_OF_A_ROW)
         rank = {x: n for n, row in enumerate(self.rows) for x in row}
@@ -147,13 +142,11 @@ class Diagram:
         return self.without_long_edges()
 
     def _box(self, statement: Statement, number: int, style: Style) -> dict[str, str]:
-        text = heading(statement)
-        text = text if len(text) <= style.longest else text[: max(style.longest - 3, 0)] + "..."
+        text = shortened(heading(statement), style.longest)
         rows = _rows(f"#{number} {text}" if style.is_numbered else text, _COLUMNS)
         if statement.type and (style.types_the_named or not statement.is_named):
-            rows += [
-                f'<font point-size="10" color="#5b677c">{row}</font>' for row in _rows(statement.type, 2 * _COLUMNS)
-            ]
+            small = '<font point-size="10" color="#5b677c">{}</font>'
+            rows += map(small.format, _rows(statement.type, 2 * _COLUMNS))
         cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
         label = f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
         fill, border = COLOURS[family(statement)]
@@ -164,13 +157,13 @@ class Diagram:
 
     def _frame(self, parent: Any, owner: Group | Statement, identity: str, label: str) -> Any:
         self.frames[owner].append(identity)
-        kind, fill, border = (
-            ("kernel", "#e9eef7", "#bcc8dc") if isinstance(owner, Group) else ("loop", "#f7f3ff", COLOURS["Scan"][1])
-        )
-        looks = {"class": kind, "style": "rounded,filled", "fillcolor": fill, "color": border}
+        if isinstance(owner, Group):
+            looks = {"class": "kernel", "fillcolor": "#e9eef7", "color": "#bcc8dc"}
+        else:
+            looks = {"class": "loop", "fillcolor": "#f7f3ff", "color": COLOURS["Scan"][1]}
         text = "".join(f'{row}<br align="left"/>' for line in label.splitlines() for row in _rows(line, 2 * _COLUMNS))
         frame = parent.add_subgraph(name=f"cluster_{identity}")
-        frame.graph_attr.update(looks, id=identity, label=f"<{text}>" if text else "")
+        frame.graph_attr.update(looks, style="rounded,filled", id=identity, label=f"<{text}>" if text else "")
         return frame
 
     def graph(self, style: Style | None = None) -> pygraphviz.AGraph:
@@ -187,15 +180,14 @@ class Diagram:
         graph.graph_attr.update(nslimit=4, nslimit1=4, mclimit=0.5)  # near enough to the best, in a bounded time
         graph.node_attr.update(font, fontsize=12.5, shape="box", style="rounded,filled", margin="0.1,0.04", height=0.3)
         graph.edge_attr.update(color="#97a3b6", arrowsize=0.6)
-        frames: dict[Any, Any] = {None: graph}
+        frames: dict[Any, Any] = {(): graph}  # by their headers
         boxes = set(self.boxes)
-        for number, (statement, scope) in enumerate(self.scopes.items()):
-            identity, frame = self.ids[statement], frames[scope]
+        for number, (statement, identity) in enumerate(self.ids.items()):
+            scope = statement.headers
+            frame = frames[scope]
             if statement.body:
-                label = "" if statement in boxes else heading(statement)
-                frame = frames[statement] = self._frame(
-                    frame, statement, f"{identity}f" if statement in boxes else identity, label
-                )
+                own, label = (f"{identity}f", "") if statement in boxes else (identity, heading(statement))
+                frame = frames[*scope, statement] = self._frame(frame, statement, own, label)
             elif group := self.groups.get(statement):
                 if (scope, group) not in frames:
                     frames[scope, group] = self._frame(frame, group, f"{identity}k", group.label)
@@ -214,7 +206,7 @@ class Diagram:
                     graph.add_edge(*(self.ids[end] for end in edge), style="invis", weight=12 if is_spine else 1)
         for header in (x for x in self.boxes if x.body and not self.rows):  # or it may be drawn below its body
             for x in header.body:
-                if x in boxes and all(self.scopes[source] is not header for source in x.reads):
+                if x in boxes and all(source.headers != x.headers for source in x.reads):
                     graph.add_edge(self.ids[header], self.ids[x], style="invis")
         states = {x.name: x for x in self.boxes if x.kind == "state"}
         for x in self.boxes:

@@ -56,9 +56,8 @@ def pydotprint(
     if not isinstance(max_label_size, numbers.Integral):
         raise user_error(TypeError, f"max_label_size must be a whole number, not {max_label_size!r}")
     if not isinstance(colorCodes, Mapping | None):
-        raise user_error(
-            TypeError, f"colorCodes must be a dict from names to colours, not a {type(colorCodes).__name__}"
-        )
+        problem = f"colorCodes must be a dict from names to colours, not a {type(colorCodes).__name__}"
+        raise user_error(TypeError, problem)
     diagram = Diagram(listing_of(fct, "pydotprint", None if compact else _Unfolded()))
     style = Style(max_label_size, with_ids, high_contrast, not var_with_name_simple, colorCodes or {})
     if format == "dot":

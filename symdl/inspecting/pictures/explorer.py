@@ -84,8 +84,9 @@ def _origins(statement: Statement) -> list[Origin]:
     return [x.origin for x in (*statement.defines, *(x for x in statement.folded if x.op))]
 
 
-def _is_gradient(statement: Statement | None) -> bool:
-    return statement is not None and any(origin.gradient_of for origin in _origins(statement)[:1])
+def _is_gradient(statement: Statement) -> bool:
+    """Whether it, or the loop or branch just around it, comes from `grad`."""
+    return any(origin.gradient_of for x in (statement, *statement.headers[-1:]) for origin in _origins(x)[:1])
 
 
 def _kernels_by_statement(diagram: Diagram, kernels: Sequence[KernelReport]) -> dict[Statement, list[KernelReport]]:
@@ -107,10 +108,11 @@ def _figures(kernel: KernelReport) -> list[tuple[str, str]]:
     if not kernel.timing or not kernel.timing.seconds:
         return []
     runs, seconds, flops, traffic = kernel.timing
-    rates = [
-        (f"{amount / seconds / 1e9:.3g}", unit) for amount, unit in [(flops, "GFLOP/s"), (traffic, "GB/s")] if amount
-    ]
-    return [(duration(seconds / runs), f"each of {runs:,} run{'s' * (runs > 1)}"), *rates]
+    figures = [(duration(seconds / runs), f"each of {runs:,} {'runs' if runs > 1 else 'run'}")]
+    for amount, unit in [(flops, "GFLOP/s"), (traffic, "GB/s")]:
+        if amount:
+            figures.append((f"{amount / seconds / 1e9:.3g}", unit))
+    return figures
 
 
 def _label(kernel: KernelReport, drawn_depth: int, language: str) -> str:
@@ -163,7 +165,7 @@ class _Report:
             node: x.name for x in self.optimized.boxes for node in x.defines or x.folded[:1]
         }
         self.is_interpreted = isinstance(engine, InterpretedFunction)
-        depths = {k[0]: depth for x, k in self.kernels.items() if k and (depth := self.optimized.depths[x])}
+        depths = {kernels[0]: x.depth for x, kernels in self.kernels.items() if kernels and x.depth}
         self.groups = {k: Group(_label(k, depths.get(k, 0), self.language)) for k in self.own}
         origins = [origin for x in (*self.written.ids, *self.optimized.ids) for origin in _origins(x)]
         origins += [origin for kernel in self.own for origin in kernel.lines]
@@ -183,7 +185,7 @@ class _Report:
                 "type": x.type,
                 "computed": x.kind not in LEAVES,
                 "lines": self.lines.of(_origins(x)),
-                "gradient": _is_gradient(x) or _is_gradient(diagram.scopes[x]),
+                "gradient": _is_gradient(x),
                 "operands": [diagram.ids[source] for source in x.reads],
                 "kernels": [self.numbers[kernel] for kernel in self.kernels.get(x, ())],
             }
@@ -195,8 +197,9 @@ class _Report:
         """The other target's kernels that share work with each. A view counts only if there is nothing else."""
         others: dict[Variable, list[int]] = defaultdict(list)
         for kernel, n in self.numbers.items():
-            for node in kernel.nodes if n >= len(self.own) else ():
-                others[node].append(n)
+            if self.languages[kernel] != self.language:
+                for node in kernel.nodes:
+                    others[node].append(n)
         work = {kernel: list(filter(is_work, kernel.nodes)) or kernel.nodes for kernel in self.own}
         return {kernel: sorted({n for x in nodes for n in others.get(x, ())}) for kernel, nodes in work.items()}
 
@@ -221,7 +224,7 @@ class _Report:
 
     def data(self) -> dict[str, Any]:
         """After `pictures`, which settles the frames."""
-        highlighters = {language: _highlighter(language) for language in ("C", "CUDA")}
+        highlighters = {language: _highlighter(language) for language in _DEVICES}
         sources: dict[tuple[str, str], int] = {}  # layers that are alike have the same code
         twins = self._twins()
         kernels = [

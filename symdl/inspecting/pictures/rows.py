@@ -52,13 +52,8 @@ def narrow_rows(
     for x in _ordered(frames):
         row = rows[-1] if rows else []
         fits = sum(widths[y] for y in (*row, x)) <= room
-        if (
-            row
-            and fits
-            and not row[0].body
-            and frames[row[0]] == frames[x]
-            and not any(source in row for source in x.reads)
-        ):
+        is_in_same_frame = row and not row[0].body and frames[row[0]] == frames[x]
+        if fits and is_in_same_frame and not any(source in row for source in x.reads):
             row.append(x)
         else:
             rows.append([x])
