@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symdl import tensor as T
+from symdl.codegen.ir.dtypes import DTYPES, FLOATS
 from symdl.distributed import job
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
@@ -33,26 +34,25 @@ class _Exchange:
     def name(self) -> str:
         return "all_reduce" if self.root is None else "broadcast"
 
-    def _meet(self, vector: Any, where: str, gpu: int = 0) -> tuple[int, ...]:
+    def __call__(self, vector: np.ndarray | DeviceArray) -> Sequence[Any]:
+        if (own := job.current()) is None:  # the graph comes from a pickle
+            return [np.asarray(vector)]
         how = self.combine if self.root is None else f"from {self.root}"
-        step = f"{self.name} ({how}) of {vector.size} {vector.dtype} numbers {where}"
-        return own.meet(step, gpu) if (own := job.current()) else ()
-
-    def _on_host(self, vector: np.ndarray) -> list[np.ndarray]:
-        if (own := job.current()) and self.root is None:
+        step = f"{self.name} ({how}) of {vector.size} {vector.dtype} numbers"
+        if isinstance(vector, np.ndarray):
+            own.meet(f"{step} on the host")
+        else:
+            gpus = own.meet(f"{step} on a GPU", vector.device.number)
+            if vector.size and (nccl := own.between_gpus(vector.device, gpus)):
+                if self.root is None:
+                    return [nccl.all_reduce(vector, self.combine)]
+                return [nccl.broadcast(vector, self.root)]
+            vector = vector.get()
+        if self.root is None:
             own.wait(own.world.Iallreduce(own.mpi.IN_PLACE, vector, getattr(own.mpi, self.combine.upper())))
-        elif own:
+        else:
             own.wait(own.world.Ibcast(vector, self.root))
         return [vector]
-
-    def __call__(self, vector: np.ndarray | DeviceArray) -> Sequence[Any]:
-        if isinstance(vector, np.ndarray):
-            self._meet(vector, "on the host")
-            return self._on_host(vector)
-        gpus = self._meet(vector, "on a GPU", vector.device.number)
-        if not (own := job.current()) or not vector.size or (nccl := own.between_gpus(vector.device, gpus)) is None:
-            return self._on_host(vector.get())
-        return [nccl.all_reduce(vector, self.combine) if self.root is None else nccl.broadcast(vector, self.root)]
 
     def gradient(self, inputs: Sequence[Variable], results: Sequence[Variable], given: Any) -> list[Variable]:
         """Of the sum of all the ranks' costs."""
@@ -66,7 +66,7 @@ class _Exchange:
 
     def of(self, tensors: Sequence[Variable]) -> list[Variable]:
         """MPI and NCCL do not say what a NaN does to a maximum, and ranks would differ, so flags travel too."""
-        if self.combine == "sum" or np.dtype(dtype := tensors[0].dtype).kind != "f":
+        if self.combine == "sum" or (dtype := tensors[0].dtype) not in FLOATS:
             return self._in_one_buffer(tensors)
         flags = [T.cast(T.isnan(x), dtype) for x in tensors]
         done = self._in_one_buffer([*tensors, *(flags if self.combine == "max" else (-x for x in flags))])
@@ -74,7 +74,7 @@ class _Exchange:
 
     def _in_one_buffer(self, tensors: Sequence[Variable]) -> list[Variable]:
         dtype = tensors[0].dtype
-        wide = "int32" if np.dtype(dtype).itemsize < 4 else dtype  # NCCL has no 16 bits, and MPI no sums of bools
+        wide = "int32" if DTYPES[dtype].itemsize < 4 else dtype  # NCCL has no 16 bits, and MPI no sums of bools
         whole = T.unbroadcast(T.concatenate([T.cast(x, wide).flatten() for x in tensors]), 0)
         (done,) = callback(
             self.name, self, [whole], [whole.type], self.gradient, [extents(whole)], has_effect=True, on_device=True

@@ -46,9 +46,8 @@ def find_launch(environment: MutableMapping[str, str]) -> Launch | None:
 
     for rank, size in _LAUNCHERS:
         if (value := number(size or rank)) is not None:
-            launch = Launch(
-                f"{size or rank}={value}", number(rank), number(size), number(*_LOCAL_RANKS), number(*_LOCAL_SIZES)
-            )
+            sign = f"{size or rank}={value}"
+            launch = Launch(sign, number(rank), number(size), number(*_LOCAL_RANKS), number(*_LOCAL_SIZES))
             break
     else:
         return None

@@ -11,7 +11,7 @@ from symdl.codegen.ir.dtypes import DTYPES, FLOATS, INTEGERS
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.rewrite.patterns import rule
+from symdl.rewrite.patterns import Sides, rule
 from symdl.tensor.constants import constant_value
 from symdl.tensor.conversion import constant, is_float
 from symdl.tensor.elementwise import (
@@ -33,7 +33,6 @@ from symdl.tensor.elementwise import (
 )
 from symdl.tensor.scalar_op import CAST, as_dtype, is_map
 
-Sides = tuple[Variable, Variable]
 _HIGHEST_POWER = 6  # more multiplications would round worse than pow
 
 
@@ -171,13 +170,17 @@ def settled_switch(node: Variable, shapes: Shapes) -> Variable | None:
     """The condition is known, or makes no difference."""
     condition, then, otherwise = node.inputs
     known = constant_value(condition)
-    return then if known or then is otherwise else None if known is None else otherwise
+    if known or then is otherwise:
+        return then
+    return None if known is None else otherwise
 
 
 @node_rule("algebra", and_, or_)
 def settled_logic(node: Variable, shapes: Shapes) -> Variable | None:
     """A known truth value is either neutral or decisive."""
-    for one, other in (node.inputs, node.inputs[::-1]) if node.dtype == "bool" else ():
+    if node.dtype != "bool":
+        return None
+    for one, other in (node.inputs, node.inputs[::-1]):
         if one is other or (known := constant_value(one)) is not None:
             return other if one is other or known == is_map(node, and_) else one
     return None

@@ -1,4 +1,4 @@
-"""Spells out the composite operations in primitives. They share what they can, by being merged."""
+"""Decomposes the composite operations into primitives. They share what they can, by being merged."""
 
 from __future__ import annotations
 

@@ -52,7 +52,7 @@ from symdl.tensor.elementwise import (
     switch,
     true_div,
     trunc,
-)  # fmt: skip
+)
 from symdl.tensor.layout import broadcast_like
 from symdl.tensor.logarithms import (
     LOG_2,
@@ -65,7 +65,7 @@ from symdl.tensor.logarithms import (
     xlogx,
     xlogy0,
     zero_if_unweighted,
-)  # fmt: skip
+)
 from symdl.tensor.reductions import prod, sum
 from symdl.tensor.scalar_op import CAST, ScalarOp, as_dtype, is_map
 from symdl.tensor.special import IV, erfcx, gamma, gammaln, i0, i1
@@ -116,10 +116,9 @@ _POWERS = {abs_: 1, sqr: 2, sqrt: 0.5, inv: -1}
 def _may_overflow(x: Variable, depth: int = _DEEPEST, along_axes: bool = True) -> bool:
     """Whether it grows exponentially. A probability does not, and is faster taken literally in `log(p + epsilon)`."""
     x, _ = behind_views(x)
-    scalar = getattr(x.op, "scalar", None)
-    if scalar in (add, sub, mul, true_div, pow, sqr, sqrt) or (along_axes and isinstance(x.op, P.Reduce)):
+    if is_map(x, add, sub, mul, true_div, pow, sqr, sqrt) or (along_axes and isinstance(x.op, P.Reduce)):
         return depth > 0 and any(_may_overflow(operand, depth - 1, along_axes) for operand in x.inputs)
-    return scalar in (exp, expm1, cosh, sinh, i0, i1)
+    return is_map(x, exp, expm1, cosh, sinh, i0, i1)
 
 
 def _product(node: Variable, a: Factored | None, b: Factored | None) -> Factored:
@@ -128,11 +127,14 @@ def _product(node: Variable, a: Factored | None, b: Factored | None) -> Factored
     (logs_a, rest_a), (logs_b, rest_b) = (
         found or ((log(x), None) if is_positive(x) else (None, x)) for x, found in zip(node.inputs, (a, b))
     )
-    if divides:
-        logs_b = None if logs_b is None else -logs_b
-        rest = rest_a if rest_b is None else (1 if rest_a is None else rest_a) / rest_b
+    if divides and logs_b is not None:
+        logs_b = -logs_b
+    if rest_b is None:
+        rest = rest_a
+    elif divides:
+        rest = (1 if rest_a is None else rest_a) / rest_b
     else:
-        rest = rest_a if rest_b is None else rest_b if rest_a is None else rest_a * rest_b
+        rest = rest_b if rest_a is None else rest_a * rest_b
     return Factored(add(*(x for x in (logs_a, logs_b) if x is not None)), rest)
 
 
@@ -265,7 +267,8 @@ def _factored_map(x: Variable, scalar: ScalarOp, depth: int, is_whole: bool) -> 
     if scalar is neg:
         return Factored(a.logs, -(ones_like(a.logs) if a.rest is None else a.rest))
     if scalar is CAST:
-        return a.each(*[partial(as_dtype, dtype=x.dtype)] * 2)
+        convert = partial(as_dtype, dtype=x.dtype)
+        return a.each(convert, convert)
     return a.each(lambda logs: logs * _POWERS[scalar], scalar)
 
 
@@ -344,7 +347,7 @@ def log1p_of_exponentials(node: Variable, shapes: Shapes) -> Variable | None:
     (x,) = node.inputs
     if is_map(x, neg):
         (p,) = x.inputs
-        is_product = any(is_map(p, scalar) for scalar in (mul, sqr, pow)) and as_affine(p).core is p
+        is_product = is_map(p, mul, sqr, pow) and as_affine(p).core is p
         parts = factored(p) if is_product else None
         return log1mexp(parts.logs) if parts and parts.rest is None else _log_of_other_classes(p)
     parts = factored(x) if _may_overflow(x) else None
@@ -414,7 +417,7 @@ def _terms(x: Variable, depth: int = 3) -> list[tuple[float, Variable]]:
     offset, scale, core = as_affine(x)
     if offset:
         return [(1, x)]
-    if not (depth and (is_map(core, add) or is_map(core, sub))):
+    if not (depth and is_map(core, add, sub)):
         return [(scale, core)]
     sides = zip((scale, scale if is_map(core, add) else -scale), core.inputs)
     return [(sign * own, term) for sign, side in sides for own, term in _terms(side, depth - 1)]
@@ -429,7 +432,9 @@ def _is_log_probability(x: Variable) -> bool:
 @node_rule("stability", mul)
 def weighted_log_probability(node: Variable, shapes: Shapes) -> Variable | None:
     """A masked logit is minus infinity, and its weight of zero has to cancel it."""
-    for weight, logs in (node.inputs, node.inputs[::-1]) if is_float(node) else ():
+    if not is_float(node):
+        return None
+    for weight, logs in (node.inputs, node.inputs[::-1]):
         if constant_value(weight) is not None:
             return None
         if isinstance(weight.op, P.Softmax) and are_alike(weight.inputs[0], logs):
@@ -444,7 +449,7 @@ def weighted_log_probability(node: Variable, shapes: Shapes) -> Variable | None:
 def dot_with_log_probabilities(node: Variable, shapes: Shapes) -> Variable | None:
     """A masked logit is minus infinity, and its weight of zero has to cancel it."""
     assert isinstance(node.op, P.Contract)
-    for weight, logs in (node.inputs, node.inputs[::-1]) if node.op.left == node.op.right else ():
-        if has_finite_slope(logs) and logs.type == weight.type:
+    for weight, logs in (node.inputs, node.inputs[::-1]):
+        if node.op.left == node.op.right and has_finite_slope(logs) and logs.type == weight.type:
             return node.op(weight, zero_if_unweighted(logs, weight))
     return None

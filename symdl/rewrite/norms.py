@@ -68,11 +68,14 @@ def power_of_a_norm(node: Variable, shapes: Shapes) -> Variable | None:
     base, exponent = as_power(node)
     if base is not node:
         return _without_root(base, exponent)
-    for product, length in (node.inputs, node.inputs[::-1]) if is_map(node, mul) else ():  # as in c * n * n
+    if not is_map(node, mul):
+        return None
+    for product, length in (node.inputs, node.inputs[::-1]):  # as in c * n * n
         if not (is_map(product, mul) and any(are_alike(factor, length) for factor in product.inputs)):
             continue
         if (square := _without_root(length, 2)) is not None:
-            return product.inputs[are_alike(product.inputs[0], length)] * square
+            first, second = product.inputs
+            return (second if are_alike(first, length) else first) * square
     return None
 
 

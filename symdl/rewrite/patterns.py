@@ -20,7 +20,8 @@ from symdl.tensor.conversion import is_float
 from symdl.tensor.elementwise import identity
 from symdl.tensor.scalar_op import CAST, ScalarOp, builtin, is_map, same
 
-Identity = Callable[..., tuple[Variable, Variable]]
+Sides = tuple[Variable, Variable]
+Identity = Callable[..., Sides]
 Bindings = dict[Variable, Variable]
 Traced = tuple[Sequence[Variable], Sequence[Variable]]  # an identity's variables, and the spellings of its left side
 
@@ -109,10 +110,8 @@ def _may_match(pattern: Variable, node: Variable) -> bool:
 
 
 def holes_for(sides: Identity, kinds: str) -> list[Variable]:
-    return [
-        TensorType("float64" if "f" in kinds else "int64", ()).placeholder()
-        for _ in inspect.signature(sides).parameters
-    ]
+    kind = TensorType("float64" if "f" in kinds else "int64", ())
+    return [kind.placeholder() for _ in inspect.signature(sides).parameters]
 
 
 def matcher(sides: Identity, kinds: str, traced: Callable[[], Traced], deep: bool) -> Change:
@@ -124,7 +123,7 @@ def matcher(sides: Identity, kinds: str, traced: Callable[[], Traced], deep: boo
             return None
         holes, patterns = traced()
         for pattern in patterns:
-            for bound in _match(pattern, node, {}, deep) if _may_match(pattern, node) else ():
+            if _may_match(pattern, node) and (bound := next(_match(pattern, node, {}, deep), None)) is not None:
                 return sides(*(bound[hole] for hole in holes))[1]
         return None
 

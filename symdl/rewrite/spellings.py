@@ -36,7 +36,7 @@ def as_affine(x: Variable, depth: int = 4) -> Affine:
     number = left if right is None else right
     if number is None or (scalar is true_div and not right):
         return Affine(0, 1, x)
-    inner = as_affine(x.inputs[right is None], depth - 1)
+    inner = as_affine(x.inputs[1 if right is None else 0], depth - 1)
     if scalar in (mul, true_div):
         return inner.times(number if scalar is mul else 1 / number)
     if scalar is add:

@@ -8,7 +8,7 @@ from symdl.analysis.shapes import Shapes
 from symdl.graph import Variable
 from symdl.graph import primitives as P
 from symdl.rewrite.engine import node_rule
-from symdl.rewrite.patterns import are_alike, rule
+from symdl.rewrite.patterns import Sides, are_alike, rule
 from symdl.rewrite.spellings import argument_of, as_affine, reduction_in_place
 from symdl.tensor.elementwise import (
     add,
@@ -31,8 +31,6 @@ from symdl.tensor.elementwise import (
     true_div,
 )
 from symdl.tensor.scalar_op import is_map
-
-Sides = tuple[Variable, Variable]
 
 
 @rule("stability", log)
@@ -193,7 +191,9 @@ def exp_times_sigmoid(node: Variable, shapes: Shapes) -> Variable | None:
     """Infinity times zero is NaN."""
     factors = _factors(node)
     for i, growing in enumerate(factors):
-        for j, gate in enumerate(factors) if is_map(growing, exp) else ():
+        if not is_map(growing, exp):
+            continue
+        for j, gate in enumerate(factors):
             if is_map(gate, sigmoid) and _are_opposite(growing.inputs[0], gate.inputs[0]):
                 return mul(sigmoid(growing.inputs[0]), *(x for n, x in enumerate(factors) if n not in (i, j)))
     return None

@@ -16,7 +16,7 @@ from symdl.tensor.scalar_op import is_map
 from symdl.tensor.short_vectors import picked_element
 
 _MOST_FOLDED = 4096  # elements; a larger result is computed when it is needed, unless its inputs were as large
-_LATER = P.Composite | P.Correlate | P.PythonCall | P.Call | P.ControlFlow
+_NEVER_FOLDED = P.Broadcast | P.Iota | P.Rebroadcast | P.Composite | P.Correlate | P.PythonCall | P.Call | P.ControlFlow
 
 
 @node_rule("shapes", P.Size)
@@ -43,7 +43,7 @@ def overridden_value(node: Variable, shapes: Shapes) -> Variable | None:
 @node_rule("constants")
 def constant_folding(node: Variable, shapes: Shapes) -> Variable | None:
     """What depends only on constants is computed once."""
-    if isinstance(node.op, P.Broadcast | P.Iota | P.Rebroadcast | _LATER) or not (values := constant_operands(node)):
+    if isinstance(node.op, _NEVER_FOLDED) or not (values := constant_operands(node)):
         return None
     sizes = sorted(value.size for value in values)
     may_grow = not isinstance(node.op, P.View | P.Reduce) and math.prod(sizes[-2:]) > max(_MOST_FOLDED, *sizes)

@@ -27,7 +27,7 @@ from symdl.tensor.elementwise import (
     sub,
     switch,
     tanh,
-)  # fmt: skip
+)
 from symdl.tensor.logarithms import LOG_2, log1mexp, log_erf, log_erfc, log_half_erfc
 from symdl.tensor.scalar_op import ScalarOp, is_map
 

@@ -21,10 +21,6 @@ from symdl.tensor import nlinalg
 from symdl.tensor.scalar_op import BY_NAME
 
 
-def _chained(*factors: Any) -> Variable:
-    return functools.reduce(T.dot, factors)
-
-
 def _matrix_power(x: Variable, exponent: Any) -> Variable:
     if not isinstance(exponent, int):
         raise user_error(TypeError, "the power of a matrix must be a whole number")
@@ -37,7 +33,7 @@ _RECIPROCALS = {getattr(sp, name): BY_NAME[own] for name, own in _OTHER_HALF.ite
 _OF_RECIPROCALS = {getattr(sp, f"a{name}"): BY_NAME[f"arc{own}"] for name, own in _OTHER_HALF.items()}
 _OF_MATRICES: dict[Any, Any] = {
     sp.MatAdd: T.add,
-    sp.MatMul: _chained,
+    sp.MatMul: lambda *factors: functools.reduce(T.dot, factors),
     sp.HadamardProduct: T.mul,
     sp.Transpose: T.transpose,
     sp.Inverse: lambda x, _: nlinalg.matrix_inverse(x),
@@ -80,23 +76,21 @@ class _Importer:
         entries = [T.as_tensor_variable(self(entry)) for entry in matrix]
         if not entries:
             return T.zeros(tuple(map(int, matrix.shape)))
-        dtype = np.result_type(
-            *[x.dtype for x in entries if x.literals is None and x.dtype in T.float_dtypes] or [config.floatX]
-        ).name
+        floats = [x.dtype for x in entries if x.literals is None and x.dtype in T.float_dtypes]
+        dtype = np.result_type(*floats).name if floats else config.floatX
         model = functools.reduce(T.fill, [x for x in entries if x.ndim] or entries[:1])
-        stacked = T.stack(
-            [
-                T.fill(model, T.cast(self(entry), dtype)) if model.ndim else T.cast(self(entry), dtype)
-                for entry in matrix
-            ]
-        )
+        converted = [T.cast(self(entry), dtype) for entry in matrix]
+        stacked = T.stack([T.fill(model, x) if model.ndim else x for x in converted])
         return stacked.reshape((*map(int, matrix.shape), *(stacked.shape[n] for n in range(1, stacked.ndim))))
 
     def _power(self, base: Any, exponent: Any) -> Variable:
         if exponent.is_number and exponent.is_negative:
             return 1 / (self(base) if exponent == -1 else self._power(base, -exponent))
         x = self(base)  # a power of whole numbers would wrap around, or refuse a negative exponent
-        x = float(x) if isinstance(x, int | float) else T.cast(x, "float64") if x.dtype not in T.float_dtypes else x
+        if isinstance(x, int | float):
+            x = float(x)
+        elif x.dtype not in T.float_dtypes:
+            x = T.cast(x, "float64")
         return T.sqrt(x) if exponent == sp.S.Half else T.pow(x, self(exponent))
 
     def _imported(self, expr: Any) -> Any:
@@ -114,9 +108,9 @@ class _Importer:
             case sp.Piecewise():
                 *cases, (last, condition) = expr.args
                 result = self(last) if condition is sp.true else T.switch(self(condition), self(last), math.nan)
-                return functools.reduce(
-                    lambda rest, case: T.switch(self(case[1]), self(case[0]), rest), cases[::-1], result
-                )
+                for value, condition in reversed(cases):
+                    result = T.switch(self(condition), self(value), result)
+                return result
             case sp.Heaviside():
                 x = self(expr.args[0])
                 return T.switch(T.eq(x, 0), self(expr.args[1]), BY_NAME["step"](x))

@@ -15,8 +15,8 @@ from symdl.errors import filter_traceback, user_error
 from symdl.frontends.sympy.names import LOGICAL, SAME, SPELLED_OUT, is_matrix
 from symdl.graph import Constant, Variable, toposort
 from symdl.graph import primitives as P
-from symdl.tensor import cast
 from symdl.tensor.logarithms import zero_if_unweighted
+from symdl.tensor.scalar_op import CAST
 
 
 def _number(value: Any) -> Any:
@@ -39,25 +39,24 @@ def _leaf(x: Variable, taken: set[str]) -> Any:
     return sp.MatrixSymbol(name, *[*lengths, 1][:2])
 
 
-def _scalar_meaning(node: Variable) -> Callable[..., Any] | None:
-    assert node.op is not None
-    name, source = node.op.name, node.inputs[-1].dtype
-    if name == "cast":
+def _scalar_meaning(node: Variable, op: P.Map) -> Callable[..., Any] | None:
+    source = node.inputs[-1].dtype
+    if op.scalar is CAST:
         if "bool" in (source, node.dtype) and source != node.dtype:
             return lambda x: sp.Piecewise((1, x), (0, True)) if source == "bool" else sp.Ne(x, 0)
         truncates = source in FLOATS and node.dtype not in FLOATS
         return lambda x: sp.sign(x) * sp.floor(abs(x)) if truncates else x
-    return (LOGICAL | {"switch": SPELLED_OUT["switch"]} if source == "bool" else SAME | SPELLED_OUT).get(name)
+    return (LOGICAL | {"switch": SPELLED_OUT["switch"]} if source == "bool" else SAME | SPELLED_OUT).get(op.name)
 
 
 def _elementwise(node: Variable, args: Sequence[Any]) -> Any:
-    meaning, matrices = _scalar_meaning(node), list(dict.fromkeys(filter(is_matrix, args)))
+    assert isinstance(node.op, P.Map)
+    meaning, matrices = _scalar_meaning(node, node.op), list(dict.fromkeys(filter(is_matrix, args)))
     if meaning is None or not matrices:
         return meaning and meaning(*args)
     if node.dtype == "bool":
         return None
-    assert node.op is not None
-    name, element = node.op.name, sp.Dummy("t", real=True)
+    scalar, element = node.op.scalar, sp.Dummy("t", real=True)
     rows, columns = (next((n for n in lengths if n != 1), 1) for lengths in zip(*(m.shape for m in matrices)))
 
     def stretched(x: Any) -> Any:
@@ -66,15 +65,14 @@ def _elementwise(node: Variable, args: Sequence[Any]) -> Any:
         x = sp.OneMatrix(rows, 1) * x if x.rows == 1 != rows else x
         return x * sp.OneMatrix(1, columns) if x.cols == 1 != columns else x
 
-    if name in ("add", "sub"):
-        return stretched(args[0]) + stretched(args[1]) * (1 if name == "add" else -1)
-    if name in ("mul", "true_div") and all(map(is_matrix, args)):
+    if scalar in (T.add, T.sub):
+        return stretched(args[0]) + stretched(args[1]) * (1 if scalar is T.add else -1)
+    if scalar in (T.mul, T.true_div) and all(map(is_matrix, args)):
         a, b = map(stretched, args)
         if a.shape != b.shape and any(isinstance(x, sp.MatrixBase) for x in args):
-            raise user_error(
-                TypeError, "SymPy needs shapes in numbers beside a constant; pass MatrixSymbols", node.origin
-            )
-        return sp.HadamardProduct(a, b if name == "mul" else b.applyfunc(sp.Lambda(element, 1 / element)))
+            problem = "SymPy needs shapes in numbers beside a constant; pass MatrixSymbols"
+            raise user_error(TypeError, problem, node.origin)
+        return sp.HadamardProduct(a, b if scalar is T.mul else b.applyfunc(sp.Lambda(element, 1 / element)))
     if len(matrices) > 1:
         return None
     formula = meaning(*(element if is_matrix(x) else x for x in args))
@@ -87,12 +85,8 @@ def _product(op: P.Contract, a: Any, b: Any) -> Any:
         return a * b if (op.left or op.right) == op.out else None
     summed = [label for label in op.left if label not in op.out]
     kept = [label for label in (*op.left, *op.right) if label not in summed]
-    if (
-        len(summed) > 1
-        or len(kept) != len(op.out)
-        or (not summed and len(kept) != 2)
-        or not all(map(is_matrix, (a, b)))
-    ):
+    is_inner_or_outer = len(summed) == 1 or (not summed and len(kept) == 2)
+    if not (is_inner_or_outer and len(kept) == len(op.out) and is_matrix(a) and is_matrix(b)):
         return None
     left = a.T if op.left[0] in summed else a
     result = left * (b if op.right[0] in summed else b.T)
@@ -117,7 +111,7 @@ def _exported(node: Variable, args: Sequence[Any]) -> Any:
         case P.Map():
             return _elementwise(node, args)
         case P.Contract() if node.inputs[0].dtype == "bool":
-            return _product(node.op, *(_elementwise(cast(y, node.dtype), [arg]) for y, arg in zip(node.inputs, args)))
+            return _product(node.op, *(_elementwise(T.cast(y, node.dtype), [arg]) for y, arg in zip(node.inputs, args)))
         case P.Contract():
             return _product(node.op, *args)
         case P.Rebroadcast():
@@ -157,11 +151,12 @@ def to_sympy(variable: Any, symbols: MutableMapping[Variable, Any] | None = None
         args = [done[x] for x in node.inputs]
         if node.ndim > 2 and (node.op is None or any(map(is_matrix, args))):
             raise user_error(TypeError, f"SymPy's matrices have two axes, but {node} has {node.ndim}", node.origin)
-        done[node] = _exported(node, args) if node.op else _leaf(node, taken)
-        if done[node] is None:
-            raise user_error(
-                TypeError, f"SymPy has no form of {node.op and node.op.name} on these operands", node.origin
-            )
-        if node.op is None and not isinstance(node, Constant):
-            symbols[node] = done[node]
+        if node.op is None:
+            done[node] = _leaf(node, taken)
+            if not isinstance(node, Constant):
+                symbols[node] = done[node]
+        elif (exported := _exported(node, args)) is not None:
+            done[node] = exported
+        else:
+            raise user_error(TypeError, f"SymPy has no form of {node.op.name} on these operands", node.origin)
     return done[root]
