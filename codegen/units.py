@@ -63,13 +63,10 @@ class Unit:
             extents = extents_of(stage, path)
             for x in (x for x in (stage.target, *stage.loads) if x.param.role != "local"):
                 touched[x.param, x is stage.target].append(count(n for var, n in extents.items() if var in x.symbols))
-        return sum(
-            (
-                E.minimum(max(counts, key=E.estimate), buffer.size) * E.itemsize(buffer.dtype)
-                for (buffer, _), counts in touched.items()
-            ),
-            E.ZERO,
-        )
+        total = E.ZERO
+        for (buffer, _), counts in touched.items():
+            total += E.minimum(max(counts, key=E.estimate), buffer.size) * E.itemsize(buffer.dtype)
+        return total
 
 
 def extents_of(stage: Stage, path: Sequence[Loop]) -> dict[Expr, Expr]:

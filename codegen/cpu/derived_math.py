@@ -39,9 +39,8 @@ def exp2(x: Expr) -> Expr:
 
 def log2(x: Expr) -> Expr:
     k, m = base.split_exponent(x)
-    return or_libm(
-        "log2", base.is_positive_and_normal(x), fma(base.small_log1p(m - 1, fits.LOG), 1 / math.log(2), k), x
-    )
+    value = fma(base.small_log1p(m - 1, fits.LOG), 1 / math.log(2), k)
+    return or_libm("log2", base.is_positive_and_normal(x), value, x)
 
 
 def log10(x: Expr) -> Expr:
@@ -69,9 +68,8 @@ def cosh(x: Expr) -> Expr:
 
 
 def tan(x: Expr) -> Expr:
-    quarter_turns, r = base.round_product(x, 2 / math.pi), x
-    for piece in pieces(PI / 2, x.dtype, 3):
-        r = fma(quarter_turns, -piece, r)
+    quarter_turns = base.round_product(x, 2 / math.pi)
+    r = base.remainder(x, quarter_turns, PI / 2, 3)
     near = _odd_series(fits.TAN, r, r * r)
     is_even = apply("eq", base.round_product(quarter_turns, 0.5) * 2, quarter_turns)
     return base.or_libm_if_huge("tan", select(apply("eq", x, 0), x, select(is_even, near, -1 / near)), x)
@@ -120,9 +118,8 @@ def asinh(x: Expr) -> Expr:
 
 def acosh(x: Expr) -> Expr:
     above = x - 1
-    return or_libm(
-        "acosh", (x >= 1) & (x < 2.0**60), base.ordinary_log1p(above + apply("sqrt", fma(above, above, above * 2))), x
-    )
+    grown = above + apply("sqrt", fma(above, above, above * 2))
+    return or_libm("acosh", (x >= 1) & (x < 2.0**60), base.ordinary_log1p(grown), x)
 
 
 def atanh(x: Expr) -> Expr:

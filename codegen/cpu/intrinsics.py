@@ -121,9 +121,10 @@ def instruction(cpu: Cpu, name: str, vector: str, size: int, width: int, arity: 
     text = cpu.isa.instructions[name].format(s="s" if size == 4 else "d", n=width)
     register = {"avx512": "v", "avx2": "x", "neon": "w"}[cpu.isa.name]
     formals = "abc"[:arity]
-    declare, output, inputs = (
-        ("", f'"+{register}"(c)', "ab") if name == "fma" else (f"{vector} c; ", f'"={register}"(c)', formals)
-    )
+    if name == "fma":  # which overwrites its third operand
+        declare, output, inputs = "", f'"+{register}"(c)', "ab"
+    else:
+        declare, output, inputs = f"{vector} c; ", f'"={register}"(c)', formals
     operands = ", ".join(f'"{register}"({x})' for x in inputs)
     signature = f"static inline {vector} {name}_{vector}({', '.join(f'{vector} {x}' for x in formals)})"
     return f'{signature} {{ {declare}__asm__("{text}" : {output} : {operands}); return c; }}'
@@ -135,7 +136,7 @@ def transposition(vector: str, indices: str, width: int) -> str:
     lines = [f"{vector} t, " + ", ".join(f"v{n} = load_{vector}(from + ROW({n}) + k, length - k)" for n in lanes) + ";"]
     distance = width
     while distance := distance // 2:  # swaps the corners of ever smaller squares
-        low = ", ".join(str(lane + (width - distance) * bool(lane & distance)) for lane in lanes)
+        low = ", ".join(str(lane + width - distance if lane & distance else lane) for lane in lanes)
         high = ", ".join(str(lane + (width if lane & distance else distance)) for lane in lanes)
         for a, b in ((f"v{n}", f"v{n + distance}") for n in lanes if not n & distance):
             lines.append(f"t = {a}; {a} = MIX(t, {b}, {indices}, {low}); {b} = MIX(t, {b}, {indices}, {high});")

@@ -180,7 +180,7 @@ const char *{name}_error(int status);
             "OUTPUTS": len(self.outputs),
             "RESULTS": max(len(way.homes) for way in ways),
             "ARENAS": max(arenas),
-            "MOST_AXES": max(1, 0, *(x.ndim for x in (*arrays, *self.outputs))),
+            "MOST_AXES": max([1, *(x.ndim for x in (*arrays, *self.outputs))]),
             "ALL_AXES": len(ways[0].guard),
             "VARIANTS": len(ways),
             "CHECKS": len(self.checks),
@@ -195,12 +195,11 @@ const char *{name}_error(int status);
             yield f"static const Kind {name}_kinds[] = {_commas(kinds)};"
         sizes = (np.asarray(x.value).nbytes if x.is_fixed else -1 for x in arrays)
         yield f"static const i64 fixed_bytes[] = {_commas(sizes)}, signature = {self._signature}LL;"
+        rows = []
         for n, way in enumerate(ways):
             yield f"static const i64 guard{n}[] = {_commas(way.guard)};"
             yield f"static const int places{n}[] = {_commas(way.places)}, homes{n}[] = {_commas(way.homes)};"
-        rows = (
-            f"{{run{n}, {len(w.places)}, {len(w.homes)}, guard{n}, places{n}, homes{n}}}" for n, w in enumerate(ways)
-        )
+            rows.append(f"{{run{n}, {len(way.places)}, {len(way.homes)}, guard{n}, places{n}, homes{n}}}")
         yield f"static const Variant variants[] = {_commas(rows)};"
         texts = {0: "no error"} | dict(_PROBLEMS.values()) | dict(enumerate(self.checks, 1))
         messages = (f"\n  {c_string(texts.get(status, ''))}" for status in range(lowest, len(self.checks) + 1))

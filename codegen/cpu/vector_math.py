@@ -74,11 +74,16 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
     return apply("smaller", high, apply("larger", low, x))
 
 
+def remainder(x: Expr, n: Expr, period: Fraction, count: int) -> Expr:
+    """x - n * period, by Cody and Waite's reduction with `count` pieces."""
+    for piece in pieces(period, x.dtype, count):
+        x = fma(n, -piece, x)
+    return x
+
+
 def _reduce_by_ln2(x: Expr) -> tuple[Expr, Expr]:
     n = round_product(x, 1 / math.log(2))
-    for piece in pieces(_LN2, x.dtype, 2):
-        x = fma(n, -piece, x)
-    return n, x
+    return n, remainder(x, n, _LN2, 2)
 
 
 def exp_limit(dtype: str) -> float:
@@ -183,9 +188,7 @@ def _wave(name: str, x: Expr) -> Expr:
     dtype, rounder = x.dtype, _rounder(x.dtype)
     rounded = fma(x, 1 / math.pi, rounder) if name == "sin" else fma(x, 1 / math.pi, 0.5) + rounder
     half_turns = rounded - rounder if name == "sin" else rounded - rounder - 0.5
-    r = x
-    for piece in pieces(PI, dtype, 3):
-        r = fma(half_turns, -piece, r)
+    r = remainder(x, half_turns, PI, 3)
     z = r * r
     sine = fma(r * z, horner(fits.SIN, z), r)
     value = E.bitcast(bits(sine) ^ bits(rounded) << 8 * E.itemsize(dtype) - 1, dtype)

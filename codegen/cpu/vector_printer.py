@@ -35,12 +35,8 @@ def runs_lane_by_lane(expr: Expr, cpu: Cpu) -> bool:
     if expr.op in ("quot", "floordiv", "mod"):
         return True
     plain = {"const", "symbol", "poly", "load", "select", "cast", "bitcast", "pair", "fold", *PREFIX, *INFIX}
-    return not (
-        expr.op in plain
-        or expr.op in DEFINITIONS
-        or expr.op in cpu.isa.instructions
-        or (cpu.has_fma and expr.op in INLINE)
-    )
+    is_defined = expr.op in DEFINITIONS or (cpu.has_fma and expr.op in INLINE)
+    return not (expr.op in plain or expr.op in cpu.isa.instructions or is_defined)
 
 
 class VectorPrinter(Printer):
@@ -142,9 +138,8 @@ class VectorPrinter(Printer):
             bits = self.type_name("int32", 2 * then.width)
             masks = tuple(f"({bits}){m}" for m in masks)
         rows = zip(masks, then.parts, otherwise.parts)
-        return self.assign(
-            then.dtype, [f"({kind})((({bits}){a} & {m}) | (({bits}){b} & ~{m}))" for m, a, b in rows], then.width
-        )
+        texts = [f"({kind})((({bits}){a} & {m}) | (({bits}){b} & ~{m}))" for m, a, b in rows]
+        return self.assign(then.dtype, texts, then.width)
 
     # One lane at a time
 
@@ -216,13 +211,13 @@ class VectorPrinter(Printer):
     def places(self, buffer: Buffer, offset: Value, step: Value) -> list[tuple[str, str]]:
         """For each register of an access, its address and how many of its lanes are in use."""
         width = self.width(buffer.dtype)
-        start = (
-            f"({ctype(_stored_as(buffer.dtype))} *)" * (buffer.dtype == "bool") + f"{self.name_of(buffer)} + {offset}"
-        )
-        return [
-            (start + f" + {n} * {step}" * bool(n), self.active + f" - {n}" * bool(n) if self.active else str(width))
-            for n in range(0, self.lanes, width)
-        ]
+        start = f"{self.name_of(buffer)} + {offset}"
+        if buffer.dtype == "bool":
+            start = f"({ctype(_stored_as(buffer.dtype))} *){start}"
+        places = [(start, self.active or str(width))]
+        for n in range(width, self.lanes, width):
+            places.append((f"{start} + {n} * {step}", f"{self.active} - {n}" if self.active else str(width)))
+        return places
 
     def load(self, access: Expr, address: Sequence[Value]) -> Value:
         buffer: Buffer = access.param
@@ -284,7 +279,9 @@ class VectorPrinter(Printer):
         dtype = str(call.template[0])
         width = self.cpu.lanes(E.itemsize(dtype))
         vector, indices = (self.type_name(kind, width) for kind in (dtype, _signed(dtype)))
-        self.helper("MIX", lambda: MIX), self.intrinsic("load", dtype, width), self.intrinsic("store", dtype, width)
+        self.helper("MIX", lambda: MIX)
+        for kind in ("load", "store"):  # defines those that the transposition calls
+            self.intrinsic(kind, dtype, width)
         name = self.helper(f"transpose_{vector}", lambda: transposition(vector, indices, width))
         self.line(f"{name}({', '.join(map(self.argument, call.arguments))});")
 
@@ -303,16 +300,17 @@ class VectorPrinter(Printer):
         """Combines the lanes of one element pairwise."""
         value = self.registers(buffer, offset, buffer.lanes)
         dtype, width, parts = value.dtype, value.width, list(value.parts)
+
+        def combined(a: str, b: str) -> str:
+            return str(self.assign(dtype, [self.vector_call(combine, dtype, width, [a, b])], width))
+
         while len(parts) > 1:
-            parts += self.assign(
-                dtype, [self.vector_call(combine, dtype, width, [parts.pop(0), parts.pop(0)])], width
-            ).parts
+            parts.append(combined(parts.pop(0), parts.pop(0)))
         total, distance = parts[0], width
         while distance := distance // 2:
             order = ", ".join(str(lane ^ distance) for lane in range(width))
             mix, indices = self.helper("MIX", lambda: MIX), self.type_name(_signed(dtype), width)
-            operands = [total, f"{mix}({total}, {total}, {indices}, {order})"]
-            total = str(self.assign(dtype, [self.vector_call(combine, dtype, width, operands)], width))
+            total = combined(total, f"{mix}({total}, {total}, {indices}, {order})")
         return self.assign(dtype, [f"{total}[0]"])
 
     def patched_by_libm(self, expr: Expr, mask: Value, value: Value, *args: Value) -> Value:

@@ -46,7 +46,7 @@ class Blas:
         *matrices: int,
     ) -> None:
         """out = left @ right, row-major. For each operand `matrices` has: transposed, address, lead, batch stride."""
-        if stream is None:  # a rehearsal, for which the handle was enough
+        if stream is None:  # a dry run, for which the handle was enough
             return
         left, right, out = matrices[:4], matrices[4:8], matrices[8]
         pointer, wide = ctypes.c_void_p, ctypes.c_int64
@@ -55,21 +55,17 @@ class Blas:
         self.call("cublasSetMathMode", self.handle, _TF32_MATH if tf32 else _DEFAULT_MATH)
         letter, real = _GEMM_TYPES[dtype]
 
-        def matrix(address: int, *steps: int) -> list[Any]:
-            return [pointer(address), *map(wide, steps[: 1 if batches == 1 else 2])]
+        def matrix(address: int, lead: int, between: int) -> list[Any]:
+            return [pointer(address), wide(lead)] if batches == 1 else [pointer(address), wide(lead), wide(between)]
 
         # cuBLAS is column-major, so it computes the transpose: right's transpose times left's.
-        self.call(
-            f"cublas{letter}gemm_v2_64" if batches == 1 else f"cublas{letter}gemmStridedBatched_64",
-            *(self.handle, right[0], left[0], wide(columns), wide(rows), wide(depth), ctypes.byref(real(1))),
-            *(
-                *matrix(*right[1:]),
-                *matrix(*left[1:]),
-                ctypes.byref(real(0)),
-                *matrix(out, max(columns, 1), rows * columns),
-            ),
-            *([] if batches == 1 else [wide(batches)]),
-        )
+        arguments = [self.handle, right[0], left[0], wide(columns), wide(rows), wide(depth)]
+        arguments += [ctypes.byref(real(1)), *matrix(*right[1:]), *matrix(*left[1:])]
+        arguments += [ctypes.byref(real(0)), *matrix(out, max(columns, 1), rows * columns)]
+        if batches == 1:
+            self.call(f"cublas{letter}gemm_v2_64", *arguments)
+        else:
+            self.call(f"cublas{letter}gemmStridedBatched_64", *arguments, wide(batches))
 
 
 @cache

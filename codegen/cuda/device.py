@@ -17,6 +17,7 @@ import numpy as np
 from symdl.codegen.cuda import dlpack
 from symdl.codegen.cuda.installation import DeviceError, check_driver, cuda_module, library, series
 from symdl.codegen.cuda.target import Gpu
+from symdl.locks import new_lock
 
 if TYPE_CHECKING:
     from symdl.codegen.cuda.session import Session
@@ -99,9 +100,8 @@ class Device:
         self.number, self.driver = number, cuda_module("pycuda.driver")
         self.bindings = cuda_module("cuda.bindings.driver")  # for graphs, which PyCUDA lacks
         if number >= (count := count_devices()):
-            raise DeviceError(
-                f"there is no device cuda{number}; choose from {', '.join(f'cuda{n}' for n in range(count))}"
-            )
+            choices = ", ".join(f"cuda{n}" for n in range(count))
+            raise DeviceError(f"there is no device cuda{number}; choose from {choices}")
         self.resources: dict[object, tuple[Any, Callable[[Any], object] | None]] = {}
         self.dead: deque[object] = deque()
         self.sessions: weakref.WeakSet[Session] = weakref.WeakSet()
@@ -229,13 +229,10 @@ class Device:
 
 
 _devices: dict[int, Device] = {}
-_opening = threading.Lock()
+_opening = new_lock()
 
 
 def _after_fork() -> None:
-    """The threads that held these locks are gone."""
-    global _opening
-    _opening = threading.Lock()
     for device in _devices.values():
         device.lock = _Inherited()
 
@@ -258,9 +255,8 @@ def open_devices() -> list[Device]:
 class DeviceArray:
     """A row-major array on a GPU. PyTorch, CuPy and symdl take it without a copy; `get` brings it to the host."""
 
-    is_exposed = (
-        False  # whether another library knows the address, so that calls must finish with it before they return
-    )
+    # Whether another library knows the address, so that calls must finish with it before they return.
+    is_exposed = False
 
     def __init__(
         self,

@@ -35,13 +35,11 @@ def runs_on_host(root: Expr, arguments: int) -> bool:
     def has_python_form(expr: Expr) -> bool:
         if expr.op == "load":
             return expr.param.is_counter(arguments)
-        if E.is_float(expr.dtype):  # just enough for the checks on sizes
-            return expr.dtype == "float64" and (
-                expr.op in ("cast", "mul") or (expr.op == "const" and math.isfinite(expr.param))
-            )
-        return not (expr.op == "cast" and E.is_float(expr.args[0].dtype)) and (
-            expr.op in _FORMS or expr.op in ("const", "symbol", "poly", "cast", "not")
-        )
+        if expr.dtype == "float64":  # just enough for the checks on sizes
+            return expr.op in ("cast", "mul") or (expr.op == "const" and math.isfinite(expr.param))
+        if E.is_float(expr.dtype) or (expr.op == "cast" and E.is_float(expr.args[0].dtype)):
+            return False
+        return expr.op in _FORMS or expr.op in ("const", "symbol", "poly", "cast", "not")
 
     return all(map(has_python_form, E.walk([root])))
 
@@ -104,12 +102,10 @@ class PythonFunction:
             text = " + ".join(" * ".join([str(k), *(names[atom] for atom in atoms)]) for atoms, k in expr.param)
         elif expr.op == "not":
             text = ("not " if expr.dtype == "bool" else "~") + args[0]
+        elif expr.op == "cast":
+            text = f"float({args[0]})" if E.is_float(expr.dtype) else f"int({args[0]})"
         else:
-            text = (
-                f"{'float' if E.is_float(expr.dtype) else 'int'}({args[0]})"
-                if expr.op == "cast"
-                else _FORMS[expr.op].format(*args)
-            )
+            text = _FORMS[expr.op].format(*args)
         if E.is_float(expr.dtype) or expr.dtype == "bool" or expr.is_small:
             return text
         low, high = DTYPES[expr.dtype].limits

@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from symdl.codegen.cuda.target import Gpu
 from symdl.codegen.cuda.wide import widened
@@ -112,11 +113,7 @@ def _kept_loops_first(body: Body) -> Body:
 
 
 def _rows_of(body: Body) -> tuple[list[Loop], Body]:
-    rows = []
-    for loop in outer_loops(body):
-        if loop.is_reduced:
-            break
-        rows.append(loop)
+    rows = list(takewhile(lambda loop: not loop.is_reduced, outer_loops(body)))
     return rows, rows[-1].body if rows else body
 
 
@@ -185,9 +182,8 @@ class _GroupTiler(Tiler):
         if loop.var not in self.lanes:
             return [For(loop.var, E.ZERO, loop.extent, body)]
         loop, iteration = widened(loop, body) if E.estimate(loop.extent) >= 4 * self.group else (loop, body)
-        return self._between_barriers(
-            [For(loop.var, self.lane, loop.extent, iteration, step=E.const(self.group))], body
-        )
+        in_lanes = For(loop.var, self.lane, loop.extent, iteration, step=E.const(self.group))
+        return self._between_barriers([in_lanes], body)
 
 
 def _choose_group(rows: Sequence[Loop], inner: Body, gpu: Gpu, can_split: bool, in_one_block: bool) -> int:
@@ -251,8 +247,8 @@ def tile_loops(body: Body, gpu: Gpu, is_second_pass: bool = False, in_one_block:
     if rows and group == 1 and 2 * E.estimate(count) >= _quick_threads(gpu):  # or more threads beat wider accesses
         rows[-1], statements = widened(rows[-1], statements)
     count, row = trip_count(rows), E.symbol("row")
-    most = 1 if in_one_block else most_with_scratch if tiler.has_scratch else MOST_BLOCKS
-    blocks = count_blocks(count * group, most)
+    most = most_with_scratch if tiler.has_scratch else MOST_BLOCKS
+    blocks = count_blocks(count * group, 1 if in_one_block else most)
     first = (CHUNK * BLOCK + THREAD) // group
     each_row = For(row, first, count, [*lets(row, rows), *statements], step=blocks * (BLOCK // group))
     kernels = [Kernel([*map(Declare, tiler.shared), each_row], blocks)]

@@ -156,12 +156,8 @@ class _Product:
             out = element_for_each_iteration(out.dtype, loops)
         sizes = map(trip_count, (self.batch, self.rows, self.columns, self.summed))
         call = Call(GEMM, [*sizes, *left, *right, Address(out.param[E.ZERO], is_written=True)], [out.dtype])
-        return [
-            *copy_left,
-            *copy_right,
-            Kernel([call]),
-            *_mapped(self.loops, finishing(self.stage, self.epilogue, out), self.gpu),
-        ]
+        epilogue = _mapped(self.loops, finishing(self.stage, self.epilogue, out), self.gpu)
+        return [*copy_left, *copy_right, Kernel([call]), *epilogue]
 
 
 def tile_product(body: Body, gpu: Gpu, steady: set[Expr], in_one_block: bool) -> list[Kernel]:

@@ -100,16 +100,16 @@ class Tiles:
         total = 0.0
         for side, length in ((LEFT, self.height), (RIGHT, self.width)):
             deep = min(self.stage, 32) if problem.lies_along_depth(side) else 32 // min(length, 32)
-            total += (
-                length * self.stage / BLOCK * _lines(problem, side, problem.depth + problem.taps, deep, 32 // deep, 1)
-            )
+            reads = length * self.stage / BLOCK
+            total += reads * _lines(problem, side, problem.depth + problem.taps, deep, 32 // deep, 1)
         return total
 
     def effort(self) -> Sequence[float]:
         problem, (m, n, lanes, *_) = self.problem, self.shape
-        indexing = (
-            self.reads * (2 + len(problem.depth + problem.taps)) if self.stage else m + n + 5 * len(problem.depth)
-        )
+        if self.stage:
+            indexing = self.reads * (2 + len(problem.depth + problem.taps))
+        else:
+            indexing = m + n + 5 * len(problem.depth)
         instructions = self.terms * (m * n * problem.slowdown + m + n) + self.steps * indexing
         turns = math.ceil(self.blocks / problem.gpu.multiprocessors)  # of the busiest multiprocessor
         resident = 1 if self.needs_all_registers else problem.gpu.registers // (BLOCK * self.registers)
@@ -142,9 +142,8 @@ def _shapes(problem: Problem) -> Iterator[tuple[int, ...]]:
         fits = (wider == 1 or n * across * wider < 2 * columns) and (higher == 1 or m * down * higher < 2 * rows)
         if fits and wider * higher <= BLOCK // 32 and 1 in (wider, down):
             yield m, n, lanes, across * wider, down * higher, 0
-    for m, n, across, down, stage in itertools.product(
-        (4, 8), (4, 8), (4, 8, 16, 32), (4, 8, 16, 32, 64), (16, 32, 64)
-    ):
+    staged = itertools.product((4, 8), (4, 8), (4, 8, 16, 32), (4, 8, 16, 32, 64), (16, 32, 64))
+    for m, n, across, down, stage in staged:
         fits = n * across < 2 * columns and m * down < 2 * rows and 32 <= across * down <= BLOCK
         if fits and problem.itemsize >= 4 and stage * across * down >= 4 * BLOCK:
             yield m, n, 1, across, down, stage

@@ -44,12 +44,11 @@ def widened(loop: Loop, body: Sequence[Statement]) -> tuple[Loop, Sequence[State
     def in_registers(root: Expr) -> Expr:
         return E.substitute(E.replace(root, {x: held[x][element] for x in wide}), {loop.var: start + element})
 
+    each = Store([(in_registers(target), in_registers(value)) for target, value in store.assignments])
     whole: list[Statement] = [
         *map(Declare, held.values()),
         *(move(x, to_memory=False) for x in loads(values) if x in held),
-        For(
-            element, E.ZERO, E.const(width), [Store([(in_registers(t), in_registers(v)) for t, v in store.assignments])]
-        ),
+        For(element, E.ZERO, E.const(width), [each]),
         *(move(x, to_memory=True) for x in targets if x in held),
     ]
     if loop.extent % width is not E.ZERO:
