@@ -18,6 +18,7 @@ from symdl.tensor import dot
 from symdl.transforms.batching import vectorize
 from symdl.transforms.cloning import clone
 from symdl.transforms.gradient import Lop, Rop, grad, subgraph_grad
+from symdl.transforms.recomputing import checkpoint
 from symdl.transforms.user_ops import Op, OpFromGraph, as_op
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ __all__ = [
     "UnusedInputError",
     "Variable",
     "as_op",
+    "checkpoint",
     "clone",
     "compile",
     "config",

@@ -232,8 +232,13 @@ class Invoke:
     found: Sequence[Expr] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    """Does nothing. The stages before it run before those after it, and so may give them their memory."""
+
+
 ControlFlow = LoopStep | IfStep
-Step = Let | Require | Allocate | Nest | Kernel | ControlFlow | Yield | Invoke
+Step = Let | Require | Allocate | Nest | Kernel | ControlFlow | Yield | Invoke | Barrier
 
 
 def buffers_of(step: Step) -> list[Buffer]:

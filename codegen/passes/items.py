@@ -100,6 +100,8 @@ def symbols_of(item: Item) -> set[Expr]:
             exprs = [extent for _, shape in item.inputs for extent in shape]
         case Yield():
             exprs = list(item.extents.values())
+        case _:
+            exprs = []
     return set[Expr]().union(*(expr.symbols for expr in exprs), *map(symbols_of, nested_items(item)))
 
 

@@ -58,7 +58,7 @@ def _compute(op: Any, values: Sequence[np.ndarray]) -> Any:
             kept = [axis for axis in order if axis is not None]
             moved = x.transpose(kept + [axis for axis in range(x.ndim) if axis not in kept])
             return moved.reshape([1 if axis is None else x.shape[axis] for axis in order])
-        case P.Rebroadcast() | P.After() | P.WriteState():
+        case P.Rebroadcast() | P.After() | P.WriteState() | P.Barrier():
             return x
         case P.Reshape():
             return x.reshape([int(n) for n in rest])

@@ -158,6 +158,14 @@ class After(View):
 
 
 @dataclass(frozen=True)
+class Barrier(View):
+    """Its first input. What is computed from it merges with nothing earlier, and waits for the other inputs."""
+
+    def result_type(self, *inputs: Variable) -> TensorType:
+        return inputs[0].type
+
+
+@dataclass(frozen=True)
 class Window(View):
     """Sliding windows along `axis`, which then counts them; a new last axis runs within each.
 
@@ -373,12 +381,14 @@ class Call(Primitive):
     """A named subgraph. Its inputs are its `arguments`, and then the values that it computes from those.
 
     The subgraph lies in the graph around it, so every pass sees through it, and rewriting drops the call. Only `grad`
-    tells: it follows the `gradient`, which is as a callback's, straight to the arguments.
+    tells. It follows a `gradient`, which is as a callback's, straight to the arguments. Without one it goes through
+    the subgraph, and the `policy` says whether it reads the values that were made there or computes them again.
     """
 
     label: str
     arguments: int
-    gradient: Callable[..., Sequence[Variable | None]]
+    gradient: Callable[..., Sequence[Variable | None]] | None = None
+    policy: Literal["keep", "recompute"] = "keep"
 
     def split(self, inputs: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
         return inputs[: self.arguments], inputs[self.arguments :]

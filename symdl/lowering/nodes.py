@@ -152,7 +152,7 @@ class Lowering:
                 return self._broadcast(first, tuple(map(self._extent, rest)))
         x = self._current(first)
         match node.op:
-            case P.Rebroadcast():
+            case P.Rebroadcast() | P.Barrier():
                 return replace(x, value=x.at(axes(x.shape)))
             case P.DimShuffle(order):
                 index = [axis(order.index(n)) if n in order else E.ZERO for n in range(first.ndim)]

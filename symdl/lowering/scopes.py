@@ -13,7 +13,7 @@ from symdl.codegen.building.branching import Branch
 from symdl.codegen.building.builder import AlwaysFails, Builder, Source, Tensor
 from symdl.codegen.ir import expr as E
 from symdl.codegen.ir.expr import Expr
-from symdl.codegen.ir.program import Require, Segment
+from symdl.codegen.ir.program import Barrier, Require, Segment
 from symdl.codegen.ir.stages import Buffer, axes, whole
 from symdl.codegen.ir.statuses import FAILED_IN_BODY
 from symdl.control.overwriting import changed_from, is_overwritten, overwritten_by
@@ -49,6 +49,19 @@ def _reads_of_overwritten(order: Sequence[Variable]) -> dict[Variable, None]:
     changed = {x for node in order for x in changed_from(node)}
     reads = [x for x in order if isinstance(x.op, P.Gather) and x.inputs[0] in changed]
     return dict.fromkeys(sorted(reads, key=lambda x: place.get(x.inputs[0], -1)))
+
+
+def _between_barriers(order: Sequence[Variable]) -> list[list[Variable]]:
+    """The tensors that wait for no barrier, those that wait for one, and so on."""
+    if not any(isinstance(x.op, P.Barrier) for x in order):
+        return []
+    waits: dict[Variable, int] = {}
+    groups: dict[int, list[Variable]] = defaultdict(list)
+    for x in order:
+        waits[x] = max((waits.get(source, 0) for source in x.inputs), default=0) + isinstance(x.op, P.Barrier)
+        if x.op is not None and x.dtype != "tuple":
+            groups[waits[x]].append(x)
+    return [groups[n] for n in range(max(groups) + 1)]
 
 
 def _row(buffer: Buffer, number: Expr) -> Tensor:
@@ -94,6 +107,10 @@ class BodyScope(Lowering):
             (self.builder.check if check.on_data else self.builder.require)(self._tensor(condition).value, status)
         for x in self.early_reads:
             self._tensor(x)
+        for tensors in _between_barriers(order)[:-1]:
+            for x in tensors:
+                self._tensor(x)
+            self.builder.add_step(Barrier())
         return [self._tensor(root) for root in roots]
 
     def _maybe_materialized(self, node: Variable, tensor: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from symdl.graph import Variable, toposort
-from symdl.graph.primitives import Map
+from symdl.graph import primitives as P
 from symdl.rewrite import algebra, composites, logarithms, norms, stability, structure  # noqa: F401  (for their rules)
 from symdl.rewrite.custom import add_node_rule, add_rule, remove_rule
 from symdl.rewrite.engine import RULES, Rewriter, Rule, rules_in
@@ -36,12 +36,14 @@ def stabilize(
     rewriter, fenced = Rewriter(Optimizer.chosen().stabilizing, merge=False), set(barriers)
     originals: dict[Variable, Variable] = {}
     for node in toposort([*roots, *fenced]):
+        if (value := P.called_value(node)) is not None and node.inputs[0].op.gradient is None:  # type: ignore[union-attr]
+            rewriter.done[node] = rewriter.done[value]
         fired = len(rewriter.log)
         (copy,) = rewriter([node])
         if copy is not node and all(firing.rule.change is last_state_of_a_loop for firing in rewriter.log[fired:]):
             originals[copy] = node
         if node in fenced:
-            rewriter.done[node] = fence = Map(BARRIER, node.dtype)(copy)
+            rewriter.done[node] = fence = P.Map(BARRIER, node.dtype)(copy)
             rewriter.done[fence], fence.origin = fence, node.origin
             originals[fence] = node
     return rewriter.done, originals

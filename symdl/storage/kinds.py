@@ -35,6 +35,7 @@ VALUES = {
     "python callback": "graph.primitives:Callback",
     "if else": "graph.primitives:IfElse",
     "write state": "graph.primitives:WriteState",
+    "barrier": "graph.primitives:Barrier",
     "after": "graph.primitives:After",
     "call": "graph.primitives:Call",
     "batched gradient": "transforms.batching:BatchedGradient",

@@ -21,6 +21,7 @@ from symdl.tensor.layout import broadcast_like
 from symdl.tensor.scalar_op import ScalarOp, as_dtype
 from symdl.transforms.loop_gradient import Pulled, Seeds, loop_pullback
 from symdl.transforms.pullbacks import differentiable_inputs, pullback, unbroadcast_to
+from symdl.transforms.recomputing import Block
 
 
 class _Cotangent(NamedTuple):
@@ -93,7 +94,7 @@ def _through_map(node: Variable, scalar: ScalarOp, g: _Cotangent) -> Iterator[tu
 def _masked(node: Variable, mask: Variable, values: Sequence[Variable]) -> list[_Cotangent]:
     """The gradient of each input, with the mask of its elements that reach a selected one of the result."""
     match node.op:
-        case P.After() | P.WriteState():
+        case P.After() | P.WriteState() | P.Barrier():
             return [_Cotangent(values[0], mask, has_zeros=True)]
         case P.Reshape() | P.DimShuffle() | P.Rebroadcast() if all(mask.broadcastable):
             return [_all_or_none(mask, node.inputs[0], values[0])._replace(has_zeros=True)]
@@ -136,17 +137,16 @@ def _through_loop(
 
 
 def _through_several(
-    node: Variable, gradients: Sequence[Variable | None], useful: set[Variable]
+    node: Variable, gradients: Sequence[Variable | None], wanted: Sequence[bool]
 ) -> Iterable[tuple[Variable, _Cotangent]]:
     sources = differentiable_inputs(node)
-    wanted = [x in useful and is_float(x) for x in sources]
     if isinstance(node.op, P.Loop):
         return _through_loop(node, gradients, wanted) if any(wanted) else ()
     if isinstance(node.op, P.External) and node.op.routine.gradient:
         parts = node.op.routine.gradient(node.inputs, P.items(node), gradients, **node.op.keywords)
     elif isinstance(node.op, P.Callback) and node.op.gradient:
         parts = node.op.gradient(node.inputs, P.items(node), gradients)
-    elif isinstance(node.op, P.Call):
+    elif isinstance(node.op, P.Call) and node.op.gradient:
         parts = node.op.gradient(node.op.split(node.inputs)[0], P.items(node), gradients)
     elif any(wanted):
         raise user_error(NullTypeGradError, f"{node.op and node.op.name} has no gradient", node.origin)
@@ -161,7 +161,10 @@ def like_gradient_of(g: Variable, x: Variable) -> Variable:
 
 
 class _Backpropagation:
-    def __init__(self, order: Sequence[Variable], wrt: set[Variable], fixed: set[Variable]) -> None:
+    def __init__(
+        self, order: Sequence[Variable], wrt: set[Variable], fixed: set[Variable], blocks: Sequence[Block]
+    ) -> None:
+        self.blocks = {x: block for block in blocks for x in block.nodes}  # the outermost come last
         self.wrt, self.fixed, self.useful = wrt, fixed, set(wrt)
         for node in order:
             if node not in fixed and not self.useful.isdisjoint(differentiable_inputs(node)):
@@ -170,8 +173,16 @@ class _Backpropagation:
         self.of_items: dict[Variable, list[tuple[Variable, _Cotangent]]] = defaultdict(list)
         self.found: dict[Variable, Pulled] = {}
 
-    def _send(self, parts: Iterable[tuple[Variable, _Cotangent]], branches: Branches) -> None:
-        for x, part in parts:
+    def _as_read(self, node: Variable, g: _Cotangent) -> Variable:
+        """The node whose value and operands the gradient reads."""
+        if node not in self.blocks:
+            return node
+        return self.blocks[node].copy_of(node, [] if g.branches else [g.value])
+
+    def _send(self, node: Variable, parts: Iterable[tuple[Variable, _Cotangent]], branches: Branches) -> None:
+        originals = self.blocks[node].originals if node in self.blocks else {}
+        for source, part in parts:
+            x = originals.get(source, source)
             if x in self.useful:
                 mask = part.mask
                 if mask is not None and any(a > b for a, b in zip(x.broadcastable, mask.broadcastable)):
@@ -189,12 +200,13 @@ class _Backpropagation:
             assert isinstance(item.op, P.Item)
             value, earlier = g.masked(), gradients[item.op.index]
             gradients[item.op.index] = value if earlier is None else earlier + value
-        pulled = _through_several(node, gradients, self.useful)
+        wanted = [x in self.useful and is_float(x) for x in differentiable_inputs(node)]
+        pulled = _through_several(self._as_read(node, parts[0][1]), gradients, wanted)
         masks = [g.mask for _, g in parts]
         if all(mask is not None and all(mask.broadcastable) for mask in masks):
             is_selected = functools.reduce(T.or_, (T.dimshuffle(mask, ()) for mask in masks))
             pulled = [(x, _all_or_none(is_selected, x, g.value, g.mask)) for x, g in pulled]
-        self._send(pulled, any_of(ways))  # `node` itself may never be computed
+        self._send(node, pulled, any_of(ways))  # `node` itself may never be computed
 
     def visit(self, node: Variable) -> None:
         parts = self.arriving.pop(node)
@@ -211,7 +223,7 @@ class _Backpropagation:
         elif g and sources and is_float(node) and isinstance(node.op, P.Item):
             self.of_items[sources[0]].append((node, g))
         elif g and sources and is_float(node):
-            self._send(_through(node, g), g.branches)
+            self._send(node, _through(self._as_read(node, g), g), g.branches)
 
 
 def _of_gradient(node: Variable) -> Origin:
@@ -219,10 +231,12 @@ def _of_gradient(node: Variable) -> Origin:
     return Origin(file, line, earlier or (node.op.name if node.op else ""))
 
 
-def _backpropagate(seeds: Seeds, wrt: set[Variable], fixed: set[Variable]) -> dict[Variable, Pulled]:
+def _backpropagate(
+    seeds: Seeds, wrt: set[Variable], fixed: set[Variable], blocks: Sequence[Block]
+) -> dict[Variable, Pulled]:
     """The gradient of each variable in `wrt` that the seeded ones depend on."""
     order = toposort(x for x, _ in seeds)
-    state = _Backpropagation(order, wrt, fixed)
+    state = _Backpropagation(order, wrt, fixed, blocks)
     for x, seed in seeds:
         state.arriving[x].append(_Cotangent(seed))
     for node in reversed(order):
@@ -236,7 +250,10 @@ def _backpropagate(seeds: Seeds, wrt: set[Variable], fixed: set[Variable]) -> di
 def stable_gradients(seeds: Seeds, wrt: Sequence[Variable], fixed: Sequence[Variable] = ()) -> dict[Variable, Pulled]:
     """The stable form is differentiated, but the result refers to the user's variables, as givens need."""
     stable, originals = stabilize([x for x, _ in seeds], [*wrt, *fixed])
-    found = _backpropagate([(stable[x], g) for x, g in seeds], {stable[x] for x in wrt}, {stable[x] for x in fixed})
+    calls = [x for x in toposort(x for x, _ in seeds) if isinstance(x.op, P.Call) and x.op.policy == "recompute"]
+    blocks = [Block(*x.op.split([stable[source] for source in x.inputs])) for x in calls]  # type: ignore[union-attr]
+    seeds = [(stable[x], g) for x, g in seeds]
+    found = _backpropagate(seeds, {stable[x] for x in wrt}, {stable[x] for x in fixed}, blocks)
     for node in toposort((own.gradient for own in found.values()), originals):
         if isinstance(node.type, NullType):
             raise user_error(NullTypeGradError, node.type.why_null, node.origin)

@@ -77,6 +77,8 @@ class _Batch:
                 with scope() as built:
                     built |= constants_in(node.op.body)
                     return self._loop(node.op, inputs, built)
+            case P.Barrier():
+                return Batched(node.op(*(value.x for value in inputs)), inputs[0].varies)
             case P.Call():
                 return self._call(node.op, inputs)
             case P.External(routine) if routine.batching and (stacks := routine.batching(node.op, self.size, *inputs)):
@@ -181,6 +183,9 @@ class _Batch:
 
     def _call(self, op: P.Call, inputs: Sequence[Batched]) -> list[Batched]:
         arguments, values = op.split(inputs)
+        if op.gradient is None:
+            results = P.items(op(*(value.x for value in inputs)))
+            return [Batched(x, value.varies) for x, value in zip(results, values)]
         gradient = BatchedGradient(op.gradient, tuple(value.varies for value in arguments))
         results = with_gradient(op.label, [value.x for value in arguments], list(map(self.full, values)), gradient)
         return [Batched(x, True) for x in results]

@@ -74,7 +74,7 @@ def pullback(node: Variable, g: Variable) -> Sequence[Variable]:
     match node.op:
         case P.DimShuffle(order):
             return [P.DimShuffle(tuple(order.index(n) if n in order else None for n in range(x.ndim)))(g)]
-        case P.Rebroadcast() | P.WriteState():
+        case P.Rebroadcast() | P.WriteState() | P.Barrier():
             return [g]
         case P.After():
             return [node.op(g, *rest)]
