@@ -15,6 +15,7 @@ from symdl.analysis.stand_ins import tensor_pairs
 from symdl.codegen.cache import KernelCache
 from symdl.codegen.target import Target
 from symdl.compile.targets import is_present
+from symdl.control.runnable import as_written
 from symdl.errors import filter_traceback, user_error
 from symdl.graph import Variable
 from symdl.graph.compound import Rebuild, flatten
@@ -136,7 +137,7 @@ class Function:
     def maker(self) -> SimpleNamespace:
         """Its `fgraph` is the optimized graph. Shared variables follow the inputs, and their updates the outputs."""
         computation = self.computation
-        graph = FunctionGraph(computation.leaves, computation.as_run.roots)
+        graph = FunctionGraph(computation.leaves, as_written(computation.as_run.roots))
         return SimpleNamespace(fgraph=graph, inputs=list(self._parameters), mode=computation.mode)
 
     def _as_given(self, outputs: Sequence[Variable]) -> tuple[list[Any], list[Any], dict[int, Any]]:

@@ -167,3 +167,29 @@ def runnable(roots: Sequence[Variable], level: int = 0) -> list[Variable]:
     else:
         return list(roots)
     return [builder.done[root] for root in roots]
+
+
+def as_written(roots: Sequence[Variable]) -> list[Variable]:
+    """The reverse of `runnable`, for a graph that users may transform or store."""
+
+    def chosen_from(x: Variable) -> list[Variable]:
+        branch = x.inputs[0]
+        assert isinstance(x.op, P.Item) and isinstance(branch.op, P.Cond)
+        sides = [results[x.op.index] for results in map(branch.op.results_of, (0, 1)) if x.op.index in results]
+        return [branch.inputs[0], *sides] if len(sides) == 2 else sides
+
+    def is_chosen(x: Variable) -> bool:
+        return isinstance(x.op, P.Item) and isinstance(x.inputs[0].op, P.Cond)
+
+    done: dict[Variable, Variable] = {}
+    for x in toposort(roots, sources=lambda x: chosen_from(x) if is_chosen(x) else x.inputs):
+        with in_pass(x.origin):
+            if is_chosen(x):
+                sources = [done[source] for source in chosen_from(x)]
+                done[x] = P.IfElse()(*sources) if len(sources) > 1 else sources[0]
+            elif isinstance(x.op, P.Loop):
+                body = P.Body(x.op.body.parameters, tuple(as_written(x.op.body.results)))
+                done[x] = replace(x.op, body=body)(*(done[source] for source in x.inputs))
+            else:
+                done[x] = x.with_inputs([done[source] for source in x.inputs])
+    return [done[root] for root in roots]

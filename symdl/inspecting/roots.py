@@ -24,7 +24,7 @@ def split_roots(function: Function, roots: Sequence[Variable]) -> tuple[list[Var
 def outputs_and_updates(obj: Any, caller: str) -> tuple[list[Variable], dict[Any, Variable]]:
     """Of variables as they were written, or of a function as it was optimized."""
     if isinstance(obj, Function):
-        return split_roots(obj, obj.maker.fgraph.outputs)
+        return split_roots(obj, obj.computation.as_run.roots)
     variables: list[Any] = []
     for x in obj if isinstance(obj, list | tuple) else [obj]:
         x = x.owner if isinstance(x, Variable) and x.dtype == "tuple" else x

@@ -1,6 +1,7 @@
 """A branch makes one pass, computes each costly value once, and hands on results of any shape."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -110,3 +111,15 @@ def test_the_gradient_of_a_loop_runs_only_if_a_branch_reads_one_of_its_results(m
     gradient = symdl.function([a, b, x, i], T.grad(cost, x))
     assert list(gradient(0, 0, [1, 2], 9)) == [1, 1]
     assert list(gradient(1, 1, [1, 2], 0)) == [1 + 1 + 3 + 2, 1 + 1 + 4]
+
+
+def test_an_optimized_graph_can_be_differentiated_and_pickled():
+    c, x = T.bscalar(), T.dvector()
+    rows, _ = symdl.scan(lambda v: ifelse(v > 0, T.exp(v), v * v), x)
+    cost = ifelse(c, T.tanh(rows @ W).sum(), rows.sum())
+    graph = symdl.function([c, x], [cost, T.grad(cost, x)]).maker.fgraph
+    c, x, cost, gradient = pickle.loads(pickle.dumps([*graph.inputs, *graph.outputs]))
+    f = symdl.function([c, x], [gradient, T.grad(cost, x)], "FAST_COMPILE")
+    slopes, values = np.where(X > 0, np.exp(X), 2 * X), np.where(X > 0, np.exp(X), X * X)
+    assert_allclose(f(0, X), [slopes] * 2)
+    assert_allclose(f(1, X), [slopes * (W @ (1 - np.tanh(values @ W) ** 2))] * 2)
