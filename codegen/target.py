@@ -35,5 +35,5 @@ class Target(Protocol):
     def tf32(self) -> bool:
         """Whether a float32 product may round its operands to TensorFloat-32."""
 
-    def back_end(self, arguments: int, cache: KernelCache | None) -> BackEnd:
+    def back_end(self, arguments: int, cache: KernelCache | None, is_draft: bool) -> BackEnd:
         """For a routine whose first operands are so many arguments. Only this imports the tilers and printers."""

@@ -57,6 +57,8 @@ def tile_inner_products(
     vectors = math.ceil(E.estimate(last.extent) / lanes) * E.estimate(trip_count(summed[:-1]))
     if 1.1 * cycles * vectors >= cycles_to_beat:
         return []
+    if cpu.is_draft:
+        tile = [min(side, 2) for side in tile]
     work = trip_count(loops) * k // lanes
     tiler = VectorTiler(cpu, count_chunks(work, cpu))
     partial, join = split_k(product, epilogue, loops, Loop(CHUNK, tiler.chunks, ()))

@@ -66,8 +66,10 @@ class KernelMaker:
             around = Surroundings()
 
         def template(body: Body, structure: Structure) -> Template:
-            key = digest(repr((cpu, structure.key)))
-            return self._stored(key) or self._made(tile(body, cpu, around), Code(key), cpu, structure)
+            described = repr(structure.key)
+            final, key = (digest(repr(own), described) for own in (replace(cpu, is_draft=False), cpu))
+            stored = self._stored(final) or (self._stored(key) if cpu.is_draft else None)
+            return stored or self._made(tile(body, cpu, around), Code(key), cpu, structure)
 
         kernels = self._tilings.kernels(nest, (cpu.grain, around.is_entered), around.invariant.__contains__, template)
         return [replace(kernel, nests=(nest,)) for kernel in kernels]

@@ -37,13 +37,17 @@ def _file(codes: Sequence[Code], names: Mapping[str, str]) -> str:
 
 def build(rendered: Rendered, compiler: Compiler, cpu: Cpu, cache: KernelCache) -> bytes:
     flags = [*ROUTINE_FLAGS, *compiler.tuning, *cpu.isa.flags]
+    if rendered.is_draft:
+        flags.append("-Og")  # a third of the time of -O2
     *kernels, routine = rendered.codes
     new = [code for code in kernels if code.binary is None]
     objects = list(dict.fromkeys(code.binary for code in kernels if code.binary))
     if sum(map(_length, new)) < _SHORTEST_SHARE:
         return compiler.build(_file([*new, routine], rendered.names) if objects else rendered.source, flags, objects)
     shares = list(_shares(new))
-    main, *made = compiler.compile([(_file(codes, rendered.names), flags) for codes in ([routine], *shares)])
+    sources = [(_file(codes, rendered.names), flags) for codes in shares]
+    calling = _file([routine], rendered.names), [*flags, "-O0"] if rendered.is_draft else flags
+    *made, main = compiler.compile([*sources, calling])
     for codes, binary in zip(shares, made):
         cache.put(binary, {code.key: code for code in codes if code.launches})
     return compiler.build(None, flags, [main, *made, *objects])

@@ -154,7 +154,8 @@ class VectorTiler(Tiler):
             return [For(loop.var, start, stop, body)]
         lanes, wide = self.lanes[loop.var], self.count_totals(loop)
         ragged = loop.extent % lanes is not E.ZERO
-        if wide == lanes and not (ragged and _body_cost(loop) <= _REPEATED_BODY and E.estimate(loop.extent) > lanes):
+        is_worth_a_tail = ragged and _body_cost(loop) <= _REPEATED_BODY and E.estimate(loop.extent) > lanes
+        if wide == lanes and (self.cpu.is_draft or not is_worth_a_tail):
             return [For(loop.var, start, stop, body, lanes=lanes, masked=ragged)]
         middle = start + E.maximum(stop - start, 0) // wide * wide
         tail = [] if middle is stop else [For(loop.var, middle, stop, body, lanes=lanes, masked=ragged)]

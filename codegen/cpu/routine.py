@@ -30,12 +30,32 @@ from symdl.codegen.ir.program import (
     Yield,
 )
 from symdl.codegen.ir.stages import Buffer
-from symdl.codegen.ir.statuses import NO_MEMORY, RAISED
+from symdl.codegen.ir.statuses import NO_MEMORY, RAISED, WRONG_GUESS
 from symdl.codegen.ir.structure import Structure
 from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 
 _TRIPS_BETWEEN_POLLS = 32
 _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
+_SHORTEST_DRAFTED = 50_000  # characters of source. Less compiles in a few tenths of a second
+_MOST_DRAFTED_WORK = 4000  # for each character. With more, two slow calls lose what the compiler has gained
+# After two calls, a draft declines all others as soon as it has had a twentieth of the time since its first.
+_RETIRING = f"""\
+static i64 calls, first, spent, is_retired;
+i64 began = {{now}};
+if (!calls++) first = began;
+if (calls > 2 && 20 * spent > began - first) is_retired = 1;
+if (is_retired) return {WRONG_GUESS};"""
+
+
+def _work(program: Program) -> int:
+    """Roughly, in processor cycles."""
+    total = 0
+    for step in program.steps:
+        if isinstance(step, Kernel):
+            total += E.estimate(step.work)
+        elif isinstance(step, ControlFlow):
+            total += sum(map(_work, step.bodies)) * (E.estimate(step.count) if isinstance(step, LoopStep) else 1)
+    return total
 
 
 def is_long(program: Program) -> bool:
@@ -187,8 +207,12 @@ class _RoutinePrinter(VectorPrinter):
 
     def routine(self, name: str) -> list[Code]:
         """The code of its kernels, and then its own."""
+        if self.cpu.is_draft:
+            self.line(*_RETIRING.format(now=f"{self.helper('nanoseconds', lambda: self.clock)}()").splitlines())
         self.steps(self.program)
         assert not self.parameters, "the routine uses a value that nothing defines"
+        if self.cpu.is_draft:
+            self.line("spent += nanoseconds() - began;")
         self.line("return 0;")
         text = self.function(f"{name}(Host *host, char *const *operands, const i64 *extents)")
         return [*self.codes.values(), Code(name, {name: text}, self.helpers)]
@@ -206,7 +230,16 @@ def c_file(codes: Sequence[Code], names: Mapping[str, str], linkage: str) -> str
 def render(program: Program, cpu: Cpu) -> Rendered:
     codes = _RoutinePrinter(program, cpu, kernels := KernelTable()).routine("int run")
     source = c_file(codes, kernels.names, '__attribute__((visibility("hidden")))') + "\n"
-    return Rendered(source, kernels.launched, is_long=is_long(program), codes=codes, names=kernels.names)
+    repays_draft = len(source) >= max(_SHORTEST_DRAFTED, _work(program) / _MOST_DRAFTED_WORK)
+    return Rendered(
+        source,
+        kernels.launched,
+        is_long=is_long(program),
+        is_draft=cpu.is_draft,
+        repays_draft=repays_draft,
+        codes=codes,
+        names=kernels.names,
+    )
 
 
 def render_together(programs: Sequence[Program], cpu: Cpu) -> str:

@@ -16,7 +16,7 @@ _Static_assert(sizeof(npy_intp) == sizeof(i64), "generated code needs a 64-bit P
 #include "team.h"
 #include "blocks.h"
 
-/* There are at most four variants, unless Ctrl-C has kept Python from noting one that it added. */
+/* There are at most five variants, unless Ctrl-C has kept Python from noting one that it added. */
 enum { MOST_VARIANTS = 8, POOLED_BYTES = 8192 };
 
 /* A row of the tables that Python packs into bytes. `extra` is an argument's conversion flags, or

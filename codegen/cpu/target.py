@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 
@@ -70,6 +70,7 @@ class Cpu:
     isa: InstructionSet
     threads: int
     grain: int = 20_000  # the fewest simple operations that pay for handing a chunk to another thread
+    is_draft: bool = False  # whether code is to be quick to compile rather than to run. It gives the same bits
 
     device = "cpu"
     language = "C"
@@ -92,11 +93,12 @@ class Cpu:
         """Lanes of one vector. Narrow integers get no more than float32, so that they convert to it."""
         return self.isa.vector_bytes // max(itemsize, 4)
 
-    def back_end(self, arguments: int, cache: KernelCache | None) -> BackEnd:
+    def back_end(self, arguments: int, cache: KernelCache | None, is_draft: bool) -> BackEnd:
         from symdl.codegen.cpu.routine import render
         from symdl.codegen.cpu.schedule import schedule
 
-        return BackEnd(partial(schedule, cpu=self, cache=cache), partial(render, cpu=self))
+        cpu = replace(self, is_draft=is_draft)
+        return BackEnd(partial(schedule, cpu=cpu, cache=cache), partial(render, cpu=cpu))
 
 
 def processor_features() -> dict[str, bool]:

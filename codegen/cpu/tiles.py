@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from symdl.codegen.cpu.target import Cpu
 from symdl.codegen.cpu.transpositions import can_transpose
@@ -16,6 +16,7 @@ from symdl.codegen.passes.tiling import trip_count
 
 _MOST_ROWS = 12  # each row needs an address register
 _MOST_VECTORS = 6
+_DRAFT_SUMS = 6  # vectors
 _CACHED_BYTES = 8 << 20
 
 
@@ -73,4 +74,6 @@ def _tiles(
 
 def choose_tile(loops: Sequence[Loop], summed: Sequence[Loop], stages: Sequence[Stage], cpu: Cpu, chunks: int) -> Tile:
     """Threads will take the rows in this many equal chunks."""
-    return min(_tiles(loops, summed, stages, cpu, chunks), key=lambda tile: tile.cost)
+    tile = min(_tiles(loops, summed, stages, cpu, chunks), key=lambda tile: tile.cost)
+    # Fewer rows make less code, and leave each sum in its order.
+    return replace(tile, rows=min(tile.rows, max(_DRAFT_SUMS // tile.vectors, 1))) if cpu.is_draft else tile

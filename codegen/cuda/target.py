@@ -31,7 +31,7 @@ class Gpu:
     def device(self) -> str:
         return f"cuda{self.number}"
 
-    def back_end(self, arguments: int, cache: KernelCache | None) -> BackEnd:
+    def back_end(self, arguments: int, cache: KernelCache | None, is_draft: bool) -> BackEnd:
         from symdl.codegen.cuda.routine import render
         from symdl.codegen.cuda.schedule import Scheduler
 

@@ -7,9 +7,10 @@ polynomials in normal form, which is what lets extents and strides be compared.
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Union
 
@@ -47,6 +48,7 @@ _FUNCTION_COST = 16
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
 _serials = itertools.count()
+_SERIAL = operator.attrgetter("serial")
 _INTERNING = new_lock()
 
 
@@ -193,7 +195,7 @@ def polynomial(parts: Terms) -> Expr:
         return const(sum(k for _, k in kept))
     if len(kept) == 1 and kept[0][1] == 1 and len(kept[0][0]) == 1:
         return kept[0][0][0]
-    kept.sort(key=lambda term: [atom.serial for atom in term[0]] or [float("inf")])
+    kept.sort(key=lambda term: list(map(_SERIAL, term[0])) or [math.inf])
     return intern("poly", INDEX, tuple(dict.fromkeys(a for atoms, _ in kept for a in atoms)), tuple(kept))
 
 
@@ -203,9 +205,26 @@ def _combine_terms(op: str, left: Terms, right: Terms) -> Terms:
         return left | {atoms: left.get(atoms, 0) + sign * k for atoms, k in right.items()}
     total: Terms = {}
     for (a, j), (b, k) in itertools.product(left.items(), right.items()):
-        atoms = tuple(sorted(a + b, key=lambda atom: atom.serial))
+        atoms = tuple(sorted(a + b, key=_SERIAL)) if a and b else a or b
         total[atoms] = total.get(atoms, 0) + j * k
     return total
+
+
+def _is_short(parts: Terms) -> bool:
+    return len(parts) <= _MOST_TERMS and max(map(len, parts), default=0) <= 16
+
+
+def sum_of_products(parts: Iterable[tuple[Sequence[Expr], int]]) -> Expr:
+    """Each part is some factors and a coefficient. It makes no expression for what lies on the way."""
+    parts, total = list(parts), Terms()
+    for factors, k in parts:
+        term: Terms = {(): k}
+        for factor in factors:
+            term = _combine_terms("mul", term, terms(factor)) if _is_short(term) else term
+        total = _combine_terms("add", total, term)
+        if not _is_short(total):
+            return sum((product(factors) * k for factors, k in parts), ZERO)
+    return polynomial(total)
 
 
 def _exact_quotient(a: Expr, b: Expr) -> Expr | None:
@@ -242,7 +261,9 @@ def at_most(a: Expr, b: Expr, margin: int = 0) -> bool:
     """Whether a + margin <= b provably holds."""
     if not (a.is_small and b.is_small):
         return False
-    return 0 <= b.param - a.param - margin < 1 << 48 if a.op == b.op == "const" else (b - a - margin).is_size
+    room = _combine_terms("sub", terms(b), terms(a))
+    room[()] = room.get((), 0) - margin
+    return all(0 <= k < 1 << 48 for k in room.values())
 
 
 _FOLD: dict[str, Callable[..., Any]] = {
@@ -263,7 +284,7 @@ _FOLD: dict[str, Callable[..., Any]] = {
 def _simplify_index(op: str, a: Expr, b: Expr) -> Expr | None:
     if op in ("add", "sub", "mul"):
         parts = _combine_terms(op, terms(a), terms(b))
-        return polynomial(parts) if len(parts) <= _MOST_TERMS and max(map(len, parts), default=0) <= 16 else None
+        return polynomial(parts) if _is_short(parts) else None
     if op in ("floordiv", "quot", "mod"):
         if (quotient := _exact_quotient(a, b)) is not None:
             return ZERO if op == "mod" else quotient
@@ -390,7 +411,7 @@ def walk(roots: Iterable[Expr], skip: Callable[[Expr], bool] | None = None) -> I
 @lru_cache(1 << 12)  # the layers of a deep model have the same offsets
 def _rebuilt_polynomial(poly: Expr, args: tuple[Expr, ...]) -> Expr:
     new = dict(zip(poly.args, args))
-    return sum((product(new[atom] for atom in atoms) * k for atoms, k in poly.param), ZERO)
+    return sum_of_products(([new[atom] for atom in atoms], k) for atoms, k in poly.param)
 
 
 def _rebuild(expr: Expr, args: tuple[Expr, ...]) -> Expr:

@@ -91,6 +91,10 @@ def _collapsed(item: Loop | Stage) -> Loop | Stage:
         summed = [var in stage.reduced for var in (outer.var, inner.var)]
         if summed[0] != summed[1]:
             return outer
+        for access in (stage.target, *stage.loads):  # a quick look, which spares most loops the substitution
+            far, near = (E.stride(access.args[0], loop.var) for loop in (outer, inner))
+            if far is not None and near is not None and far is not near * E.grouped(inner.extent):
+                return outer
     # If the inner index can stand for both, writing it so makes the outer one cancel out.
     both = {inner.var: inner.var - outer.var * E.grouped(inner.extent)}
     body = map_stages(inner.body, lambda stage: stage.substituted(both))

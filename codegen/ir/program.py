@@ -319,5 +319,7 @@ class Rendered(NamedTuple):
     kernels: dict[Kernel, tuple[str, str]]  # the name and the text of each
     launcher: str = ""  # the Python that launches CUDA kernels
     is_long: bool = True  # whether other Python threads should run during a call
+    is_draft: bool = False
+    repays_draft: bool = False  # whether compiling it takes far longer than a few slow calls
     codes: Sequence[Code] = ()  # the parts of a C source: its kernels, and last the routine
     names: Mapping[str, str] = {}  # what the source calls each of their symbols

@@ -76,10 +76,9 @@ def count(shape: Iterable[Expr]) -> Expr:
 def flat_offset(shape: Sequence[Expr], index: Sequence[Expr]) -> Expr:
     if len(index) == 1:
         return index[0]
-    offset = E.ZERO
-    for extent, i in zip(shape, index, strict=True):
-        offset = offset * E.grouped(extent) + i
-    return offset
+    assert len(shape) == len(index)
+    extents = list(map(E.grouped, shape))
+    return E.sum_of_products(([i, *extents[n + 1 :]], 1) for n, i in enumerate(index))
 
 
 def padded(shape: Sequence[Expr]) -> tuple[Expr, ...]:

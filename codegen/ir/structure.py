@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
@@ -92,10 +92,6 @@ class Structure:
         return repr(item)
 
 
-def _polynomial(terms: Iterable[tuple[Sequence[Expr], int]]) -> Expr:
-    return sum((E.product(atoms) * k for atoms, k in terms), E.ZERO)
-
-
 def _new_buffer(attributes: dict[str, Any]) -> Buffer:
     return Buffer(**attributes)
 
@@ -124,7 +120,7 @@ class _Writer(pickle.Pickler):
             case "symbol":
                 return E.symbol, (item.param.name, item.dtype, item.param.hint, item.is_size)
             case "poly":
-                return _polynomial, (item.param,)
+                return E.sum_of_products, (item.param,)
         return E.intern, (item.op, item.dtype, item.args, item.param)
 
 

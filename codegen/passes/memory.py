@@ -58,6 +58,9 @@ class _Slots:
             spare = E.estimate(self.sizes[slot]) - E.estimate(nbytes)
             return spare < 0, abs(spare)
 
+        if alike := [s for s in self.free[-32:] if self.sizes[s] is nbytes]:
+            self.free.remove(alike[-1])
+            return alike[-1]
         comparable = [
             s for s in self.free[-32:] if E.at_most(nbytes, self.sizes[s]) or E.at_most(self.sizes[s], nbytes)
         ]

@@ -230,10 +230,11 @@ class Function:
     def _variant_for(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Function, Variant, Sequence[Any]]:
         """The function that does the work, the variant that `source` shows, and the example arguments, if any."""
         engine, values = self._innermost(self._bind(args, keywords) if args or keywords else ())
+        variants = [replace(variant, is_draft=False) for variant in self._variants]
         if not values:
-            return engine, [generic(engine.computation.leaves), *self._variants][-1], ()
+            return engine, [generic(engine.computation.leaves), *variants][-1], ()
         shapes = tuple(value.shape for value in engine._leaves(values).values())
-        return engine, next((v for v in self._variants if v.extents(shapes) is not None), Variant(shapes)), values
+        return engine, next((v for v in variants if v.extents(shapes) is not None), Variant(shapes)), values
 
     @filter_traceback
     def source(self, *args: Any, **keywords: Any) -> str:

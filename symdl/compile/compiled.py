@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,7 +23,7 @@ from symdl.interpreter.evaluation import DryRun, Interpreter, failure
 from symdl.locks import new_lock
 from symdl.lowering.computation import Computation
 from symdl.lowering.routine import Routine
-from symdl.lowering.variants import Strides, Variant, next_variant, why_not
+from symdl.lowering.variants import Shapes, Strides, Variant, next_variant, why_not
 from symdl.lowering.watching import Instrument, Stopwatch
 from symdl.tensor.callbacks import call_python
 
@@ -46,6 +47,7 @@ class Compilation(NamedTuple):
 
 class CompiledFunction(Function):
     _instrument: Instrument | None = None
+    _repays_draft = False
 
     def _prepare(self) -> None:
         self._cache = configured_cache()
@@ -82,11 +84,9 @@ class CompiledFunction(Function):
             stopwatch, earlier = Stopwatch(), list(self._variants)
             leaves = self._leaves(args)  # this refuses a broadcastable axis that is not 1 long
             if earlier:  # a bad call must not use up a variant
-                Interpreter([], self.computation.checks_on_shapes)(leaves)
+                Interpreter([], *self.computation.checks_on_shapes)(leaves)
             shapes = [value.shape for value in leaves.values()]
-            variant = next_variant(earlier, list(leaves), shapes)
-            if not earlier:
-                variant = replace(variant, strides=self._strides(args))
+            variant = self._next_variant(earlier, shapes, args)
             entry, generated = self._entry(variant, args, stopwatch)
             routine = generated.routine if generated else entry.notes
             written: list[Any] = list(self.computation.nodes)
@@ -94,7 +94,7 @@ class CompiledFunction(Function):
             calls = generated.calls if generated else [call.restored(written) for call in routine.calls]
             placed = self._load(variant, entry.binary, routine, constants, calls)
             stopwatch.lap("load")
-            self._variants[variant] = routine.source
+            self._variants[variant], self._repays_draft = routine.source, routine.repays_draft
             if self._instrument and generated:
                 subjects = [*map(self._subject, range(len(args))), *map(label, self.computation.shared)]
                 reason = why_not(earlier[-1], subjects, shapes) if earlier else "the first call"
@@ -102,14 +102,32 @@ class CompiledFunction(Function):
                     Compilation(self.computation, variant, reason, stopwatch.seconds, generated, placed)
                 )
 
-    def _entry(self, variant: Variant, args: Sequence[Any], stopwatch: Stopwatch) -> tuple[Entry, Generated | None]:
+    def _next_variant(self, earlier: Sequence[Variant], shapes: Shapes, args: Sequence[Any]) -> Variant:
+        """The second begins as a draft if its shapes may be those of one last, smaller batch."""
+        if earlier and earlier[-1].is_draft:  # before any other, which would give these shapes other bits
+            return replace(earlier[-1], is_draft=False)
+        variant = next_variant([own for own in earlier if not own.is_draft], self.computation.leaves, shapes)
+        if not earlier:
+            return replace(variant, strides=self._strides(args))
+        is_smaller = all(map(operator.le, chain(*shapes), chain(*earlier[0].shapes)))
+        if len(earlier) == 1 and is_smaller and self._repays_draft and not self._is_known_by_source:
+            return replace(variant, is_draft=self._cache.get(self._key(variant, self.computation.fingerprint)) is None)
+        return variant
+
+    @property
+    def _is_known_by_source(self) -> bool:
         """Only its source tells what users' code has made of a graph, and an instrument needs the program anyway."""
-        salt = digest(source_digest(_PACKAGE), repr(self._toolchain()))
-        kernels = KernelCache(self._cache, salt)
+        return self._instrument is not None or self.computation.has_foreign_code
+
+    def _key(self, *parts: object) -> str:
+        return digest(source_digest(_PACKAGE), repr((self._toolchain(), *parts)))
+
+    def _entry(self, variant: Variant, args: Sequence[Any], stopwatch: Stopwatch) -> tuple[Entry, Generated | None]:
+        kernels = KernelCache(self._cache, self._key())
         make = partial(self._generate, variant, args, self._target, self._instrument, stopwatch, kernels)
-        generated = make() if self._instrument or self.computation.has_foreign_code else None
+        generated = make() if self._is_known_by_source else None
         content = generated.routine.source if generated else self.computation.fingerprint
-        key = digest(salt, repr(variant), content)
+        key = self._key(variant, content)
         if (entry := self._cache.get(key)) is None:
             generated = generated or make()
             entry = self._cache.put(key, self._build(generated.rendered, kernels), generated.routine)

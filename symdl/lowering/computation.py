@@ -120,11 +120,13 @@ class Computation:
         return (self.checks if status <= len(self.checks) else self.optimized.checks)[status - 1]
 
     @cached_property
-    def checks_on_shapes(self) -> list[Check]:
-        """Those that need no tensor's data, and so are quick to interpret."""
-        conditions = decompose([check.condition for check in self.checks])
+    def checks_on_shapes(self) -> tuple[list[Check], list[Variable]]:
+        """Those that need no tensor's data, and so are quick to interpret, and their conditions."""
+        is_optimized = "optimized" in vars(self)  # which it need not be after a hit in the cache
+        conditions = self.optimized.conditions if is_optimized else decompose([x.condition for x in self.checks])
         plain = needing_no_tensor(toposort(conditions))
-        return [check for check, condition in zip(self.checks, conditions) if condition in plain]
+        pairs = [pair for pair in zip(self.checks, conditions) if pair[1] in plain]
+        return [check for check, _ in pairs], [condition for _, condition in pairs]
 
     @cached_property
     def nodes(self) -> dict[Variable, int]:

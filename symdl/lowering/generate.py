@@ -57,7 +57,7 @@ def generate(
 ) -> Generated:
     lap, arguments = (stopwatch or Stopwatch()).lap, len(computation.inputs)
     with IMPORTING:
-        back_end = target.back_end(arguments, cache)
+        back_end = target.back_end(arguments, cache, variant.is_draft)
     lap("prepare")
     computation.optimized  # noqa: B018
     lap("rewrite")
@@ -82,6 +82,7 @@ def generate(
         written=[operand.position - arguments for operand in flow.updates],
         calls=[StoredCall.of(call, computation.nodes) for call in lowering.calls],
         is_long=rendered.is_long,
+        repays_draft=rendered.repays_draft,
         launcher=rendered.launcher,
     )
     return Generated(routine, flow, program, rendered, operands, lowering.calls, lowered.origins() - flow.origins())

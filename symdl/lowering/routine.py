@@ -46,4 +46,5 @@ class Routine(NamedTuple):
     written: list[int]  # the shared variables that are overwritten
     calls: list[StoredCall]
     is_long: bool
+    repays_draft: bool
     launcher: str  # the Python that launches CUDA kernels

@@ -25,6 +25,7 @@ class Variant:
     hints: tuple[int, ...] = ()
     guesses: bool = True
     strides: Strides = ()
+    is_draft: bool = False  # whether it stands in, with the same results, for a routine that is slow to compile
     reads_coefficients: bool = True  # or else they are numbers in its source
 
     def extents(self, shapes: Shapes) -> list[int] | None:

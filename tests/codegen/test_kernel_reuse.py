@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import symdl
 import symdl.tensor as T
@@ -167,3 +167,56 @@ def test_a_constant_that_is_more_than_a_coefficient_is_never_stale(update, spell
             symdl.function([], updates={w: update(w, spell(number))}, mode=mode)()
             found.append(w.get_value())
         assert_allclose(*found, rtol=1e-12)
+
+
+@pytest.fixture
+def drafts(monkeypatch, counts):
+    monkeypatch.setattr("symdl.codegen.cpu.routine._SHORTEST_DRAFTED", 0)
+    monkeypatch.setattr("symdl.codegen.cpu.routine._MOST_DRAFTED_WORK", 1e9)
+
+
+def convolution_and_gradients():
+    rng, x = np.random.default_rng(2), T.ftensor4()
+    weights = [symdl.shared(rng.normal(size=shape).astype("float32")) for shape in [(7, 3, 3, 3), (7 * 100, 19)]]
+    scores = T.tanh(T.nnet.conv2d(x, weights[0]) / 9).flatten(2) @ weights[1]
+    loss = T.nnet.logsoftmax(scores).mean()
+    return symdl.function([x], [loss, *T.grad(loss, weights)]), rng.normal(size=(48, 3, 12, 12)).astype("float32")
+
+
+def test_a_draft_serves_an_uneven_batch_until_it_keeps_coming_and_gives_the_same_bits(drafts, counts, monkeypatch):
+    f, images = convolution_and_gradients()
+    f(images)
+    levels, start = [], Compiler._start
+
+    def noting(self, folder, arguments):
+        levels.append([word for word in arguments if word.startswith("-O")][-1])
+        return start(self, folder, arguments)
+
+    monkeypatch.setattr(Compiler, "_start", noting)
+    drafted = f(images[:37])
+    f(images[:21])
+    assert "-Og" in levels
+    assert "-O2" not in levels
+    for _ in range(10_000):
+        if "-O2" not in levels:
+            f(images[:37])
+    assert "-O2" in levels
+    counts.clear()
+    again, _ = convolution_and_gradients()
+    again(images)
+    for results in (f(images[:37]), again(images[:37])):
+        for found, expected in zip(results, drafted):
+            assert_array_equal(found, expected)
+    assert not counts
+    assert not any(variant.is_draft for variant in again._variants)
+    for found, expected in zip(drafted, convolution_and_gradients()[0](images[:37])):
+        assert_allclose(found, expected, rtol=1e-3, atol=1e-5)
+
+
+def test_shapes_that_a_draft_does_not_take_get_their_routine(drafts):
+    x = T.dmatrix()
+    f = symdl.function([x], (x @ x.T).sum(0))
+    for shape in [(4, 5), (3, 5), (3, 2), (7, 5), (1, 1)] * 3:
+        value = np.random.default_rng(3).normal(size=shape)
+        assert_allclose(f(value), (value @ value.T).sum(0))
+    assert [variant.is_draft for variant in f._variants] == [False, True, False, False]
