@@ -15,7 +15,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from symdl.codegen.ir import expr as E
-from symdl.codegen.ir.program import ControlFlow, Dataflow, IfStep, Let, LoopStep
+from symdl.codegen.ir.program import Barrier, ControlFlow, Dataflow, IfStep, Let, LoopStep
 from symdl.codegen.ir.stages import Buffer, Stage, by_position
 from symdl.codegen.passes.items import (
     Item,
@@ -75,9 +75,14 @@ def _hoist(loop: OpenLoop, starts: dict[Buffer, Stage]) -> None:
         loop.read_rows(loop.stacks, stacked)
 
 
+def _is_worth_opening(loop: LoopStep) -> bool:
+    """A barrier marks work that is done again to save memory, which rows for each iteration would take back."""
+    return not E.at_most(loop.count, E.ONE) and not any(isinstance(item, Barrier) for item in items_of(loop.body))
+
+
 def move_out_of_loops(flow: Dataflow) -> Dataflow:
     items = [x.with_bodies(move_out_of_loops) if isinstance(x, ControlFlow) else x for x in items_of(flow)]
-    loops = {x: OpenLoop(x) for x in items if isinstance(x, LoopStep) and not E.at_most(x.count, E.ONE)}
+    loops = {x: OpenLoop(x) for x in items if isinstance(x, LoopStep) and _is_worth_opening(x)}
     reuse_between(loops.values())
     starts = {item.out: item for item in items if isinstance(item, Stage) and item.kind == "map" and not item.is_piece}
     replaced: dict[Item, list[Item]] = {}

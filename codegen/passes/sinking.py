@@ -59,7 +59,8 @@ def _summed(loop: OpenLoop, total: Stage, start: Stage, sums: set[Buffer], stack
     """What gives a carried total its final value at once. The buffers in `sums` hold sums over all iterations."""
     old, value = start.out, start.value
     if total.kind == "write":
-        yield (first := replace(start, target=Buffer(old.dtype, old.shape)[start.target.args]))
+        first = replace(start, target=Buffer(old.dtype, old.shape)[start.target.args])
+        yield first
         yield loop.for_all_iterations(replace(total, target=old[total.target.args], base=first.out), stacked)
         return
     for term in _addends(total.value):

@@ -160,6 +160,13 @@ def test_a_product_in_a_side_stays_there(flows):
     assert products(items_of(flows[0])) == 0 and in_loops(flows[0]) == []
 
 
+def test_a_checkpoint_in_a_step_is_recomputed_there(flows):
+    x, step = T.dtensor3(), symdl.checkpoint(lambda row, h: T.tanh(row @ W + h @ U))
+    cost = symdl.scan(step, x, T.zeros((x.shape[1], 6)))[0].sum()
+    symdl.function([x], T.grad(cost, [W, U])).source(np.zeros((7, 4, 5)))
+    assert in_loops(flows[0]) == [1, 5]
+
+
 def test_a_product_waits_for_the_check_on_its_operand():
     x, n = T.dtensor3(), T.lscalar()
     f = symdl.function([x, n], symdl.map(lambda t: x[t] @ W, T.arange(n))[0])
