@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
@@ -206,6 +207,8 @@ class Stage:
         return self.changed(lambda root: E.rewrite(root, lambda e: change(e) if e.op == "load" else e, _has_no_loads))
 
     def renamed(self, names: dict[Expr, Expr]) -> Stage:
+        if all(map(operator.is_, names, names.values())):
+            return self
         return replace(
             self,
             target=E.substitute(self.target, names),

@@ -1,7 +1,7 @@
 """Finds twins: nests or kernels that differ only in which buffers and symbols they use.
 
     tanh(x[i] + b[0]) -> y[i]   and   tanh(z[j] + c[0]) -> w[j]   have one key, with the variables
-    (i, y, x, b)                and   (j, w, z, c)
+    (y, x, b)                   and   (w, z, c)
 
 What was made from one twin serves another through a `Template`, which puts each variable in the place of its like.
 """
@@ -81,8 +81,9 @@ class Structure:
                 reduced = sorted(self._numbers[var] for var in item.reduced if var in self._numbers)
                 return item.kind, item.combine, *parts, *reduced
             case Loop():
-                own = self._expr(item.var), self._expr(item.extent), *map(self._buffer, item.locals)
-                return "loop", *own, self._described(item.body)
+                self._add(item.var, "index")  # no variable: kernels that are merged must each have their own
+                own = self._expr(item.extent), *map(self._buffer, item.locals)
+                return "loop", self._numbers[item.var], *own, self._described(item.body)
             case list() | tuple():
                 return tuple(map(self._described, item))
             case Buffer():

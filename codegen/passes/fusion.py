@@ -196,19 +196,21 @@ def _forwarded(run: Sequence[Stage]) -> Iterator[Stage]:
         yield stage
 
 
-def _loops(group: Group, outside: Indices) -> tuple[Loop | Stage, ...]:
+def _loops(group: Group, outside: Indices, taken: set[Expr]) -> tuple[Loop | Stage, ...]:
+    """A loop runs over the seed's own axis, which spares most stages a renaming, unless another has `taken` that."""
     seed, own = next(iter(group.items()))
-    shared = {E.symbol("i"): seed.domain[var] for var in own}
+    shared = {E.symbol("i") if var in taken else var: seed.domain[var] for var in own}
+    taken.update(own)
     indices = {stage: outside[stage] | dict(zip(axes, shared)) for stage, axes in group.items()}
     is_innermost = all(len(names) == len(stage.domain) for stage, names in indices.items()) and len(group) == 1
     if not shared or is_innermost or seed.kind in ("write", "scan", "product"):
         return nested(shared, *_forwarded([stage.renamed(names) for stage, names in indices.items()]))
-    return nested(shared, *(item for part in _Scheduler(indices).groups() for item in _loops(part, indices)))
+    return nested(shared, *(item for part in _Scheduler(indices).groups() for item in _loops(part, indices, taken)))
 
 
 def nest_of(stage: Stage) -> Nest:
     outermost: Indices = {stage: {}}
-    return Nest(_loops(next(_Scheduler(outermost).groups()), outermost))
+    return Nest(_loops(next(_Scheduler(outermost).groups()), outermost, set()))
 
 
 def _localize(nest: Nest, private: set[Buffer]) -> Nest:
@@ -276,7 +278,7 @@ def fuse(flow: Dataflow, welcomes: Welcome | None = None) -> Program:
         last = _best_left_for_last(segment.stages, new_values)
         outermost: Indices = {stage: {} for stage in segment.stages}
         for group in _Scheduler(outermost, last, welcomes).groups():
-            steps.append(Nest(_loops(group, outermost)))
+            steps.append(Nest(_loops(group, outermost, set())))
             unwritten.subtract(stage.out for stage in group)
             while checks and not any(unwritten[buffer] for buffer in checks[-1][1]):
                 steps.append(checks.pop()[0])

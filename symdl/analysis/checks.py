@@ -80,6 +80,7 @@ class _Collector:
     def __init__(self, given: Container[Variable] = ()) -> None:
         self.shapes = Shapes(given)
         self.alike: dict[Variable, Variable] = {}  # for an extent, another that a check has compared it with
+        self.shapes_made: set[tuple[object, ...]] = set()  # by operations that have been checked
 
     def _numbers(self, evaluate: Evaluate, shape: Sequence[Variable]) -> tuple[int | None, ...]:
         return tuple(None if number is None else int(number) for number in map(evaluate, shape))
@@ -125,13 +126,16 @@ class _Collector:
                 yield self.on_shapes(node, P.Map(T.eq, "bool")(*lengths), problem, [pairs[0][0], other])
 
     def _new_extents(self, node: Variable, extents: Sequence[Variable]) -> Iterator[Check]:
+        resolved = tuple(map(self.shapes.resolve, extents))
+        if (key := (*resolved, node.broadcastable)) in self.shapes_made:
+            return
+        self.shapes_made.add(key)
         for n in extents:
             if not never_negative(n):
                 yield self.on_shapes(node, n >= 0, "the shape {} has a negative extent", [], extents)
         for n, flag in zip(extents, node.broadcastable):
             if flag and not isinstance(n, Constant):
                 yield self.on_shapes(node, T.eq(n, 1), "the shape {} lacks a 1 that its type has", [], extents)
-        resolved = list(map(self.shapes.resolve, extents))
         if not all(isinstance(n.op, P.Size) or 0 <= (constant_value(n) or -1) < 1 << 10 for n in resolved):
             count = product(T.cast(n, "float64") for n in extents)  # which cannot wrap around
             error = ValueError if isinstance(node.op, P.Reshape) else MemoryError

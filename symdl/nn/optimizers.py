@@ -79,8 +79,12 @@ def _is_given(decay: Any, what: str) -> bool:
     return isinstance(amount(decay, what), Variable) or decay > 0
 
 
+def _as_scalar(number: Any, dtype: str) -> Variable:
+    return T.cast(number, dtype) if isinstance(number, Variable) else T.constant(number, dtype=dtype)
+
+
 def _like(p: Variable, number: Any) -> Variable:
-    return T.cast(number, p.dtype) if isinstance(number, Variable) else T.constant(number, dtype=p.dtype)
+    return _as_scalar(number, p.dtype)
 
 
 @filter_traceback
@@ -153,12 +157,20 @@ def adam(
         count = step.taken + 1 if missed is None else step.taken + 1 - missed
         return 1 - beta1**count, T.sqrt(1 - beta2**count)
 
+    @cache
+    def scalars(dtype: str, ndim: int, missed: Variable | None) -> list[Variable]:
+        """Parameters of one kind share them, which halves the graph of a deep model's updates."""
+        first, second = corrections(missed)
+        numbers = beta1, 1 - beta1, beta2, 1 - beta2, step.rate * second / first, epsilon * second
+        typed = [_as_scalar(number, dtype) for number in numbers]
+        return [T.shape_padleft(x, max(ndim - x.ndim, 0)) for x in typed]
+
     for p, g, rate in step:
-        first, second = corrections(step.missed.get(p))
-        mean = step.decayed(p, "mean", beta1, _like(p, 1 - beta1) * g)
-        squares = step.decayed(p, "squares", beta2, _like(p, 1 - beta2) * T.sqr(g))
+        keep_mean, take_mean, keep_squares, take_squares, size, floor = scalars(p.dtype, p.ndim, step.missed.get(p))
+        mean = step.decayed(p, "mean", keep_mean, take_mean * g)
+        squares = step.decayed(p, "squares", keep_squares, take_squares * T.sqr(g))
         kept = p * (1 - rate * _like(p, decoupled_decay)) if _is_given(decoupled_decay, "decoupled_decay") else p
-        moved[p] = kept - _like(p, step.rate * second / first) * mean / (T.sqrt(squares) + _like(p, epsilon * second))
+        moved[p] = kept - size * mean / (T.sqrt(squares) + floor)
     return moved + step.updates
 
 
