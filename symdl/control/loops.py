@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Mapping, Sequence
 from typing import NamedTuple
 
-from symdl.analysis.shapes import are_harmless
+from symdl import tensor as T
 from symdl.control.needs import surely_needed
 from symdl.graph import Constant, Variable, depending_on, replace, toposort
 from symdl.graph import primitives as P
 from symdl.rewrite import decompose
 from symdl.tensor.constants import constant_value
 from symdl.tensor.layout import extent, extents, index_constant
+from symdl.tensor.scalar_op import is_map
 
 
 class Carry(NamedTuple):
@@ -38,6 +39,21 @@ def row_of(sequence: Variable) -> Variable:
     return sequence.type.clone(broadcastable=sequence.broadcastable[1:]).placeholder(sequence.name)
 
 
+def _for_any_count(lengths: Sequence[Variable], rows: Collection[Variable], count: Variable) -> list[Variable]:
+    """Extents may need the values in a first row. Without one, a choice takes its first side, and the rest are zero."""
+    guesses: dict[Variable, Variable | None] = dict.fromkeys(rows)  # of what needs those values
+    for x in toposort(lengths):
+        inputs = [guesses.get(source, source) for source in x.inputs]
+        if any(source in guesses for source in x.inputs) and not (isinstance(x.op, P.Size) and x.inputs[0] in rows):
+            if not x.ndim and (isinstance(x.op, P.IfElse) or is_map(x, T.switch)) and inputs[0] is None:
+                guesses[x] = inputs[1]
+            else:
+                known = [source for source in inputs if source is not None]
+                guesses[x] = x.recomputed(known) if len(known) == len(inputs) else None
+    zero = index_constant(0)
+    return [P.IfElse()(count > 0, n, T.maximum(guesses[n] or zero, zero)) if n in guesses else n for n in lengths]
+
+
 def _row_extents(
     count: Variable,
     outputs: Sequence[Variable],
@@ -52,15 +68,10 @@ def _row_extents(
     opaque = {x: x.type.placeholder() for x in outer if x.op is not None and x.ndim}
     inside = decompose([n for y in replace(outputs, opaque) for n in extents(y)])
     first = {row: sequence[0] for row, sequence in rows.items()} | {carry.old: carry.initial for carry in carries}
-    read = set(inside)
     for node in toposort(inside):
-        if not isinstance(node.op, P.Size):
-            read.update(node.inputs)
-        elif node.inputs[0] in rows:  # which holds even if there is no first iteration
+        if isinstance(node.op, P.Size) and node.inputs[0] in rows:  # which holds even if there is no first iteration
             first[node] = extent(rows[node.inputs[0]], node.op.axis + 1)
-    lengths = replace(inside, first)
-    if not read.isdisjoint(rows):  # they take the values of a first iteration, which there may not be
-        lengths = [P.IfElse()(count > 0, n, index_constant(0)) if not are_harmless([n]) else n for n in lengths]
+    lengths = replace(_for_any_count(inside, rows, count), {count: count} | first)
     outside = iter(replace(lengths, {stand_in: x for x, stand_in in opaque.items()}))
     return [[next(outside) for _ in range(y.ndim)] for y in outputs]
 
@@ -71,10 +82,11 @@ def _hoisted(
     """Loop-invariant code motion: what is computed once, before the loop, which then gets one gradient for it all.
 
     What the iteration has `built` moves only if every iteration needs it and it has no effect, or if it is free.
+    A `Call` has one on the gradient, which `grad_clip` is to clip in each iteration.
     """
     order = toposort(results)
     own = [x for x in order if x.op is not None and x in built]
-    effects = (x for x in own if isinstance(x.op, P.Callback) and x.op.has_effect)
+    effects = (x for x in own if isinstance(x.op, P.Call) or (isinstance(x.op, P.Callback) and x.op.has_effect))
     needed = set(toposort(surely_needed(results) - depending_on([*placeholders, *effects], order)))
     lazy = (x for x in own if x not in needed and not isinstance(x.op, P.DimShuffle | P.Item))
     fills = (x for x in own if isinstance(x.op, P.Broadcast | P.DimShuffle) and constant_value(x) is not None)

@@ -22,11 +22,13 @@ from symdl.errors import in_pass
 from symdl.graph import Variable, depending_on, reachable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.walks import forgetting
+from symdl.rewrite.engine import Rewriter
 from symdl.tensor.layout import extents
 
 
-def _without_needless_operands(roots: Sequence[Variable], order: Sequence[Variable]) -> list[Variable]:
+def _without_needless_operands(roots: Sequence[Variable]) -> list[Variable]:
     """Reads extents off the inputs wherever the tensor that they belong to may never be computed."""
+    order = toposort(roots)
     after_branches = depending_on((x for x in order if isinstance(x.op, P.IfElse)), order)
 
     def surely_needed_by(x: Variable) -> Sequence[Variable]:
@@ -157,7 +159,8 @@ def _runnable_loop(op: P.Loop, level: int) -> P.Loop:
 def runnable(roots: Sequence[Variable], level: int = 0) -> list[Variable]:
     order = toposort(roots)
     if any(isinstance(x.op, P.IfElse) for x in order):
-        roots, needs = with_common_work(_without_needless_operands(roots, order))
+        merged = Rewriter([])(roots)  # first, as afterwards equal values may lie in different branches
+        roots, needs = with_common_work(_without_needless_operands(merged))
         builder = _Builder(needs.ways, level)
         builder.scope(roots, ())
     elif any(isinstance(x.op, P.Loop) for x in order):

@@ -123,3 +123,24 @@ def test_an_optimized_graph_can_be_differentiated_and_pickled():
     slopes, values = np.where(X > 0, np.exp(X), 2 * X), np.where(X > 0, np.exp(X), X * X)
     assert_allclose(f(0, X), [slopes] * 2)
     assert_allclose(f(1, X), [slopes * (W @ (1 - np.tanh(values @ W) ** 2))] * 2)
+
+
+def test_a_gradient_that_a_step_clips_is_clipped_in_each_step(mode):
+    xs, w = T.dvector(), T.dscalar()
+    y, _ = symdl.scan(lambda x: symdl.gradient.grad_clip(w, -1, 1) * x, xs)
+    assert symdl.function([xs, w], T.grad(y.sum(), w))([3, 4, -0.5], 0) == 1 + 1 - 0.5
+
+
+def test_equal_calls_merge_across_branches():
+    c, a, b = T.dscalar(), T.dmatrix(), T.dvector()
+    solve = T.slinalg.solve
+    for outputs in [ifelse(c > 0, solve(a, b), b) + solve(a, b), [ifelse(c > 0, solve(a, b) * n, b) for n in (1, 2)]]:
+        optimized = symdl.function([c, a, b], outputs).computation.optimized
+        assert sum(isinstance(x.op, P.External) for x in numbered(optimized.roots)) == 1
+
+
+def test_a_loop_of_no_steps_has_the_shape_of_a_side(mode):
+    x, xs, w = T.dvector(), T.dmatrix(), T.dmatrix()
+    y = ifelse(x[0] > 0, x @ w, x)
+    f = symdl.function([xs, w], symdl.vectorize([y, y[0]], {x: xs}))
+    assert [value.shape for value in f(np.zeros((0, 3)), W)] == [(0, 3), (0,)]
