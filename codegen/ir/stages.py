@@ -62,7 +62,9 @@ class Buffer:
 @cache
 def axis(number: int) -> Expr:
     """The index along an axis, before a loop has been chosen for it."""
-    return E.symbol(f"axis{number}")
+    index = E.symbol(f"axis{number}")
+    index.serial = number - 2**32  # it sorts before other symbols, whichever routine asked for it first
+    return index
 
 
 def axes(shape: Sequence[Expr]) -> tuple[Expr, ...]:
