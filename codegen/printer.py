@@ -213,7 +213,9 @@ class Printer:
             return None
         names, text = dict(zip(expr.args, args)), ""
         for atoms, k in expr.param:
-            factors = [names[atom] for atom in atoms] + [self.literal(abs(k), E.INDEX)] * (abs(k) != 1 or not atoms)
+            factors = [names[atom] for atom in atoms]
+            if abs(k) != 1 or not atoms:
+                factors.append(self.literal(abs(k), E.INDEX))
             text += (" - " if k < 0 else " + ") + " * ".join(factors)
         return text.removeprefix(" + ").strip()
 

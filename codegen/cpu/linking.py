@@ -11,7 +11,7 @@ from symdl.codegen.cpu.target import Cpu, available_threads
 from symdl.codegen.cpu.toolchain import ROUTINE_FLAGS, Compiler
 from symdl.codegen.ir.program import Code, Rendered
 
-_SHORTEST_SHARE = 30_000  # characters. For less, one run of the compiler beats several and a link
+_SHORTEST_PART = 30_000  # characters. For less, one run of the compiler beats several and a link
 _LINKAGE = '__attribute__((weak, visibility("hidden")))'  # two object files in the cache may both have a kernel
 
 
@@ -19,14 +19,14 @@ def _length(code: Code) -> int:
     return sum(map(len, code.functions.values()))
 
 
-def _shares(codes: Sequence[Code]) -> Iterable[list[Code]]:
+def _parts(codes: Sequence[Code]) -> Iterable[list[Code]]:
     """Of about equal length, one for each job."""
     *starts, length = accumulate(map(_length, codes), initial=0)
-    jobs = min(available_threads(), 1 + length // _SHORTEST_SHARE)
-    shares: dict[int, list[Code]] = {}
+    jobs = min(available_threads(), 1 + length // _SHORTEST_PART)
+    parts: dict[int, list[Code]] = {}
     for start, code in zip(starts, codes):
-        shares.setdefault(jobs * start // length, []).append(code)
-    return shares.values()
+        parts.setdefault(jobs * start // length, []).append(code)
+    return parts.values()
 
 
 def _file(codes: Sequence[Code], names: Mapping[str, str]) -> str:
@@ -42,12 +42,12 @@ def build(rendered: Rendered, compiler: Compiler, cpu: Cpu, cache: KernelCache) 
     *kernels, routine = rendered.codes
     new = [code for code in kernels if code.binary is None]
     objects = list(dict.fromkeys(code.binary for code in kernels if code.binary))
-    if sum(map(_length, new)) < _SHORTEST_SHARE:
+    if sum(map(_length, new)) < _SHORTEST_PART:
         return compiler.build(_file([*new, routine], rendered.names) if objects else rendered.source, flags, objects)
-    shares = list(_shares(new))
-    sources = [(_file(codes, rendered.names), flags) for codes in shares]
+    parts = list(_parts(new))
+    sources = [(_file(codes, rendered.names), flags) for codes in parts]
     calling = _file([routine], rendered.names), [*flags, "-O0"] if rendered.is_draft else flags
     *made, main = compiler.compile([*sources, calling])
-    for codes, binary in zip(shares, made):
+    for codes, binary in zip(parts, made):
         cache.put(binary, {code.key: code for code in codes if code.launches})
     return compiler.build(None, flags, [main, *made, *objects])

@@ -34,7 +34,7 @@ from symdl.codegen.ir.statuses import NO_MEMORY, RAISED, WRONG_GUESS
 from symdl.codegen.ir.structure import Structure
 from symdl.codegen.printer import TYPEDEFS, KernelTable, Value, ctype
 
-_TRIPS_BETWEEN_POLLS = 32
+_ITERATIONS_BETWEEN_POLLS = 32
 _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
 _SHORTEST_DRAFTED = 50_000  # characters of source. Less compiles in a few tenths of a second
 _MOST_DRAFTED_WORK = 4000  # for each character. With more, two slow calls lose what the compiler has gained
@@ -143,12 +143,12 @@ class _RoutinePrinter(VectorPrinter):
                 if extent in step.found:
                     self.bind(extent, Value((answer,), E.INDEX), self.depth)
 
-    def repeat(self, step: LoopStep) -> None:
+    def loop_step(self, step: LoopStep) -> None:
         iterations = self.assign(E.INDEX, ["0"])
         with self.block(f"while ({iterations} < {self.value(step.count)})"):
             self.bind(step.var, iterations, self.depth)
             self.steps(step.body)
-            between = 1 if _may_be_slow(step.body) else _TRIPS_BETWEEN_POLLS
+            between = 1 if _may_be_slow(step.body) else _ITERATIONS_BETWEEN_POLLS
             self.line(f"if (++{iterations} % {between} == 0 && host->interrupted(host)) return {RAISED};")
             if step.stop is not None:
                 self.line(f"if ({self.value(step.stop)}) break;")
@@ -181,7 +181,7 @@ class _RoutinePrinter(VectorPrinter):
             case Invoke():
                 self.invoke(step)
             case LoopStep():
-                self.repeat(step)
+                self.loop_step(step)
             case IfStep():
                 self.branch(step)
             case Yield(output, source, extents):
@@ -195,7 +195,8 @@ class _RoutinePrinter(VectorPrinter):
         for _, grouped in groupby(program.steps, lambda step: isinstance(step, Kernel)):
             steps = list(grouped)
             if kernels := [step for step in steps if isinstance(step, Kernel)]:
-                self.line(*["host->leave_python(host);"] * (self.is_long and in_python))
+                if self.is_long and in_python:
+                    self.line("host->leave_python(host);")
                 most = 60 if self.is_long and not self.depth else 300  # a table costs nanoseconds for each call
                 self.line(*launching(list(map(self._launch, kernels)), most))
             else:

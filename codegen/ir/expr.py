@@ -2,6 +2,20 @@
 
 Expressions are interned, so equal ones are identical. int64 sums and products are kept as
 polynomials in normal form, which is what lets extents and strides be compared.
+
+Besides arithmetic, comparisons and the math library's functions, by their names, an `op` may be:
+
+    const, symbol    a number or a named value, in `param`
+    poly             a polynomial in its operands, whose terms are in `param`
+    load             an element of the buffer in `param`
+    quot             a quotient of sizes, which needs no rounding toward minus infinity
+    opaque, group    the operand itself, kept from the algebra on sizes or from being multiplied out
+    select, cast, bitcast
+    pair             the two values of a `dot` or `affine` stage
+    place            which element of its origin a stage computes
+    fold             all the lanes of a running total, combined by the operation in `param`
+    rare             its second operand, or where the first holds, libm's function `param` of the others
+    clock            the time in nanoseconds
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Orders stages and fuses their loops.
+"""Loop fusion, by list scheduling: orders stages and fuses their loops.
+
+    for i: t[i] = exp(x[i])
+    for i: s[] += t[i]        ->   for i: s[] += exp(x[i])
 
 Two stages share a loop when the reader wants, in each iteration, only what the writer made in
 that iteration. Applying this again inside the shared loop gives row kernels such as softmax, and

@@ -58,7 +58,8 @@ class NativeFunction(CompiledFunction):
         for spec in self._parameters:
             dtype, downcast = spec.variable.dtype, spec.allow_downcast
             any_float = downcast is None and dtype == config.floatX
-            flags = STRICT * spec.strict | DOWNCAST * bool(downcast) | ANY_PYTHON_FLOAT * any_float
+            wanted = {STRICT: spec.strict, DOWNCAST: downcast, ANY_PYTHON_FLOAT: any_float}
+            flags = sum(flag for flag, is_set in wanted.items() if is_set)
             rows += [np.dtype(dtype).num, spec.variable.ndim, flags]
         cells = tuple(x.cell for x in self.computation.shared)
         locks = tuple(cell.lock for cell in in_lock_order(cells))

@@ -15,7 +15,7 @@ import numpy as np
 
 from symdl import hooks
 from symdl.configuration import config
-from symdl.errors import attributed_to, in_pass, is_in_pass, user_error, user_line
+from symdl.errors import Origin, attributed_to, is_in_pass, user_error, user_line
 from symdl.graph.operators import Operators, equal, python_value, unequal
 from symdl.graph.storable import Storable
 from symdl.graph.types import TensorType, TupleType
@@ -124,10 +124,15 @@ class Variable(Operators, Storable):
     in_python: int | None = None  # what `if` makes of a mask from `==` or `!=`, or of a count of those
 
     def __init__(
-        self, type: TensorType, op: Primitive | None = None, inputs: Sequence[Variable] = (), name: str | None = None
+        self,
+        type: TensorType,
+        op: Primitive | None = None,
+        inputs: Sequence[Variable] = (),
+        name: str | None = None,
+        origin: Origin | None = None,
     ) -> None:
         self.type, self.op, self.inputs, self.name = type, op, tuple(inputs), name
-        self.origin = user_line()
+        self.origin = origin or user_line()
         if (built := _scope.get()) is not None:
             built.add(self)
 
@@ -169,8 +174,7 @@ class Variable(Operators, Storable):
 
     def recomputed(self, inputs: Sequence[Variable]) -> Variable:
         """A new variable for the same operation, on inputs of the same types."""
-        with in_pass(self.origin):
-            twin = Variable(self.type, self.op, inputs, self.name)
+        twin = Variable(self.type, self.op, inputs, self.name, self.origin)
         twin.literals, twin.mentions = self.literals, self.mentions
         return twin
 

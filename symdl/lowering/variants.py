@@ -40,7 +40,7 @@ def why_not(variant: Variant, subjects: Sequence[str], shapes: Shapes) -> str:
     """Why a routine has declined a call. `subjects` name the inputs and shared variables."""
     for end, (subject, own, given) in enumerate(zip(subjects, variant.shapes, shapes), 1):
         if variant.extents(shapes[:end]) is None:
-            taken = ", ".join(str(n) if n >= 0 else f"n{~n}" for n in own) + "," * (len(own) == 1)
+            taken = ", ".join(str(n) if n >= 0 else f"n{~n}" for n in own) + ("," if len(own) == 1 else "")
             return f"{subject} has shape {given}, and the last routine takes ({taken})"
     if variant.strides:
         return f"{subjects[variant.strides[0][0]]} has other strides than in the first call, or a slice was clipped"

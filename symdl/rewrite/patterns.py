@@ -96,13 +96,23 @@ def _match(pattern: Variable, node: Variable, bound: Bindings, deep: bool) -> It
             yield from _match(pattern, pattern.op.scalar(*shown), bound, deep)
 
 
+def _may_be(wanted: Variable, x: Variable) -> bool:
+    if isinstance(wanted, Constant):
+        return constant_value(x) is not None
+    scalar = kind_of(wanted)
+    for _ in range(_MOST_VIEWS + 1):
+        if (kind := kind_of(x)) is scalar or not (kind in (CAST, identity) or isinstance(x.op, P.View)):
+            break
+        x = x.inputs[0]
+    return kind is scalar
+
+
 def _may_match(pattern: Variable, node: Variable) -> bool:
     """A quick look at the operands, which spares most nodes the search."""
     for wanted in pattern.inputs:
         if isinstance(wanted.op, P.Map) or isinstance(wanted, Constant):
-            kinds = (kind_of(wanted), CAST, identity)
             for x in node.inputs:
-                if kind_of(x) in kinds or isinstance(x.op, P.View):
+                if _may_be(wanted, x):
                     break
             else:
                 return False

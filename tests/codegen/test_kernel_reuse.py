@@ -25,7 +25,7 @@ def counts(monkeypatch, configure, tmp_path):
     """Of the work done, with a cache that starts empty and keeps the kernels of even a small routine."""
     native_function_class(symdl.config.cc)
     configure(base_compiledir=tmp_path)
-    monkeypatch.setattr(linking, "_SHORTEST_SHARE", 2000)
+    monkeypatch.setattr(linking, "_SHORTEST_PART", 2000)
     found = Counter()
 
     def count(owner, name):

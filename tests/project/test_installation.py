@@ -68,10 +68,10 @@ def test_without_any_compiler_the_warning_and_the_doctor_name_the_extra(tmp_path
     assert 'pip install ".[cc]"' in doctor.stdout
 
 
-IN_SHARES = """\
+IN_PARTS = """\
 import numpy as np, symdl, symdl.tensor as T
 from symdl.codegen.cpu import linking
-linking._SHORTEST_SHARE = 1000
+linking._SHORTEST_PART = 1000
 x, value = T.dmatrix(), np.random.default_rng(0).normal(size=(70, 70))
 f = symdl.function([x], T.gammaln(2 + T.tanh(x @ x.T)).sum(0) @ x)
 from scipy.special import gammaln
@@ -83,7 +83,7 @@ print(symdl.configuration.configured_cache().usage()[0] > 3)  # the runtime, the
 @pytest.mark.slow
 def test_the_packaged_compiler_needs_no_other_program_and_no_home(tmp_path):
     nowhere = dict.fromkeys(["PATH", "HOME", "XDG_CACHE_HOME"], os.devnull)
-    done = run(tmp_path, script=IN_SHARES, CC="cc", **nowhere)
+    done = run(tmp_path, script=IN_PARTS, CC="cc", **nowhere)
     assert (done.stdout, done.stderr) == ("True True\n", "")
 
 
