@@ -22,7 +22,7 @@ _SKELETON = Path(__file__).with_suffix(".c")
 _PROBLEMS = {
     "NO_MEMORY": (NO_MEMORY, "there is not enough memory"),
     "BAD_SHAPE": (WRONG_GUESS, "an argument has a shape that its type does not allow"),
-    "FAILED_IN_BODY": (FAILED_IN_BODY, "inside a loop, a shape does not fit or an index is out of range"),
+    "FAILED_IN_BODY": (FAILED_IN_BODY, "inside a loop or a branch, a shape does not fit or an index is out of range"),
     "BAD_FILE": (-5, "the file of weights cannot be opened or written"),
     "BAD_WEIGHTS": (-6, "the file of weights is truncated, or is for another function"),
     "BAD_PROCESSOR": (-7, "this processor lacks the vector instructions that the function was exported for"),

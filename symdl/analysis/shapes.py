@@ -6,7 +6,7 @@ import functools
 from collections.abc import Container, Sequence
 
 from symdl.errors import in_pass
-from symdl.graph import Constant, Variable, toposort
+from symdl.graph import Constant, Variable, reachable, toposort
 from symdl.graph import primitives as P
 from symdl.tensor import add, switch
 from symdl.tensor.correlation import count_windows
@@ -94,6 +94,18 @@ class Shapes:
         axes = zip(*(zip(self[x], x.broadcastable) for x in inputs))
         return [_agreed([n for n, flag in axis if not flag] or [self.one]) for axis in axes]
 
+    def _of_choice(self, test: Variable, then: Variable, otherwise: Variable) -> Shape:
+        """An extent is lazy too, unless it is harmless or comes from an earlier choice that both sides read."""
+
+        def read_by(side: Variable) -> set[Variable]:
+            return reachable([side], lambda x: () if isinstance(x.op, P.IfElse | P.Size) else x.inputs)
+
+        pairs, known = list(zip(self[then], self[otherwise])), set[Variable]()
+        if not all(a is b or are_harmless([a, b]) for a, b in pairs):
+            common = read_by(then) & read_by(otherwise)
+            known = {n for x in common if isinstance(x.op, P.IfElse) and x in self._known for n in self[x]}
+        return [a if a is b else (switch if are_harmless([a, b], known) else P.IfElse())(test, a, b) for a, b in pairs]
+
     def _of_loop(self, loop: Variable, op: P.Loop, index: int) -> Shape:
         most, *operands = loop.inputs
         _, initial, _ = op.split(operands)
@@ -131,8 +143,7 @@ class Shapes:
                 counts = map(count_windows, self[x][3:], strides, self[rest[0]][3:], dilations)
                 return [*self[x][:2], self[rest[0]][1], *counts]
             case P.IfElse():
-                pairs = zip(self[rest[0]], self[rest[1]])
-                return [a if a is b else (switch if are_harmless([a, b]) else node.op)(x, a, b) for a, b in pairs]
+                return self._of_choice(*node.inputs)
             case P.Item() if (value := P.called_value(node)) is not None:
                 return self[value]
             case P.Item(index) if isinstance(x.op, P.Loop):

@@ -156,7 +156,9 @@ class CompiledFunction(Function):
         if status == FAILED_IN_BODY:  # the interpreter finds the iteration and the values
             _, roots, checks, conditions, _ = self.computation.optimized
             DryRun(roots, checks, conditions)(self._leaves(args))
-            raise user_error(ValueError, "a check inside a loop failed, by so little that the interpreter passes it")
+            raise user_error(
+                ValueError, "a check inside a loop or a branch failed, by so little that the interpreter passes it"
+            )
         if status < 0:
             raise user_error(MemoryError, "the arrays of this call are too large to allocate")
         raise failure(self.computation.check_with(status), self._leaves(args))

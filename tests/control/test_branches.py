@@ -144,3 +144,12 @@ def test_a_loop_of_no_steps_has_the_shape_of_a_side(mode):
     y = ifelse(x[0] > 0, x @ w, x)
     f = symdl.function([xs, w], symdl.vectorize([y, y[0]], {x: xs}))
     assert [value.shape for value in f(np.zeros((0, 3)), W)] == [(0, 3), (0,)]
+
+
+def test_branches_in_a_row_do_not_count_as_nested():
+    y = x = T.dvector()
+    flags, w = T.bvector(), T.dmatrix()
+    for n in range(110):
+        y = ifelse(flags[n], y @ w, y)
+    gradient = symdl.function([flags, x, w], T.grad(y.sum(), x), "FAST_COMPILE")
+    assert_allclose(gradient(np.arange(110) % 50 == 0, X, W), np.linalg.matrix_power(W, 3).sum(1))
