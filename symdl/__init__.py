@@ -8,6 +8,7 @@ from symdl.configuration import config  # first, so that a bad flag has a short 
 # isort: split
 from symdl import compile, device_arrays, gof, gradient, ifelse, printing, rewrite, storage, tensor, wiring  # noqa: F401
 from symdl.compile import In, Mode, Out, Param, function
+from symdl.control.recomputing import checkpoint
 from symdl.control.scans import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from symdl.errors import MissingInputError, UnusedInputError
 from symdl.graph import Apply, Constant, Variable
@@ -18,7 +19,6 @@ from symdl.tensor import dot
 from symdl.transforms.batching import vectorize
 from symdl.transforms.cloning import clone
 from symdl.transforms.gradient import Lop, Rop, grad, subgraph_grad
-from symdl.transforms.recomputing import checkpoint
 from symdl.transforms.user_ops import Op, OpFromGraph, as_op
 
 if TYPE_CHECKING:

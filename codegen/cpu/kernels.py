@@ -50,8 +50,10 @@ def printed(kernel: Kernel, code: Code, cpu: Cpu, definitions: Definitions) -> P
             unpack.append(f"{kind} {name} = args[{position}];")
         else:
             unpack.append(f"{kind} *{name} = ({kind} *)args[{position}];")
-    symbol = f"k{code.key}_{len(code.functions)}"
-    code.functions[symbol] = printer.function("void NAME(const i64 *args, i64 chunk)", unpack)
+    text = printer.function("void NAME(const i64 *args, i64 chunk)", unpack)
+    # Twins may order their arguments differently, and the linker takes any function of this name.
+    symbol = f"k{digest(code.key, text)}_{len(code.functions)}"
+    code.functions[symbol] = text
     changed = tuple(x for x in printer.parameters if isinstance(x, Buffer) and x in printer.written)
     return Printed(code, symbol, tuple(printer.parameters), changed)
 

@@ -191,7 +191,7 @@ def expected_extents(items: Sequence[Item]) -> dict[Expr, Expr]:
     provided, expected = _provided_extents(items), dict[Expr, Expr]()
     for equation in _equations(items):
         for own, other in (equation.condition.args, equation.condition.args[::-1]):
-            if own.symbols and own.symbols <= provided and provided.isdisjoint(other.symbols):
+            if own.symbols and own.symbols <= provided and provided.isdisjoint(other.symbols) and not other.has_loads:
                 expected.setdefault(own, other)
     return expected
 

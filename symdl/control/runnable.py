@@ -18,11 +18,13 @@ from symdl.control.common_work import Undefined, with_common_work
 from symdl.control.conditions import Branches
 from symdl.control.needs import is_costly
 from symdl.control.nesting import check_levels
+from symdl.control.recomputing import with_recomputed
 from symdl.errors import in_pass
 from symdl.graph import Variable, depending_on, reachable, toposort
 from symdl.graph import primitives as P
 from symdl.graph.walks import forgetting
-from symdl.rewrite.engine import Rewriter
+from symdl.rewrite.engine import RULES, Rewriter
+from symdl.rewrite.structure import overridden_value
 from symdl.tensor.layout import extents
 
 
@@ -158,8 +160,11 @@ def _runnable_loop(op: P.Loop, level: int) -> P.Loop:
 
 def runnable(roots: Sequence[Variable], level: int = 0) -> list[Variable]:
     order = toposort(roots)
+    if any(isinstance(x.op, P.Barrier) for x in order):
+        order = toposort(roots := with_recomputed(roots))
     if any(isinstance(x.op, P.IfElse) for x in order):
-        merged = Rewriter([])(roots)  # first, as afterwards equal values may lie in different branches
+        # Afterwards, equal values may lie in different branches, and a call would need all of its arguments.
+        merged = Rewriter(rule for rule in RULES if rule.change is overridden_value)(roots)
         roots, needs = with_common_work(_without_needless_operands(merged))
         builder = _Builder(needs.ways, level)
         builder.scope(roots, ())

@@ -129,7 +129,9 @@ def flatten(value: Any) -> tuple[list[Any], Rebuild]:
             if isinstance(x, Compound):
                 parts = [made[place], *(next(others) for _ in x.parts[1:])]
                 made[place] = x.with_parts(parts) if isinstance(parts[0], Variable) else x.type.put_together(parts)
-        return tuple(made) if isinstance(value, tuple) else made if is_sequence else made[0]
+        if isinstance(value, tuple):
+            return getattr(value, "_make", tuple)(made)  # a named tuple keeps its names
+        return made if is_sequence else made[0]
 
     groups = [parts_in(x) for x in values]
     return [group[0] for group in groups] + [part for group in groups for part in group[1:]], rebuild

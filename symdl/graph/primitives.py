@@ -159,7 +159,12 @@ class After(View):
 
 @dataclass(frozen=True)
 class Barrier(View):
-    """Its first input. What is computed from it merges with nothing earlier, and waits for the other inputs."""
+    """Its first input. What is computed from it merges with nothing earlier, and waits for the last inputs.
+
+    Between them may be the `arguments` of a block, from which `control.recomputing` is to compute the first again.
+    """
+
+    arguments: int
 
     def result_type(self, *inputs: Variable) -> TensorType:
         return inputs[0].type

@@ -120,6 +120,9 @@ class Masks:
         if not any(self._trails.values()):
             return None
         for node in toposort([x], self._trails):
+            if (value := P.called_value(node)) is not None:
+                self._trails[node] = self._trails[value]
+                continue
             trails = [self._trails[source] for source in node.inputs]
             self._trails[node] = _merged(node, [trail and _followed(node, n, trail) for n, trail in enumerate(trails)])
         return self._trails[x]

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from symdl import tensor as T
 from symdl.configuration import config
 from symdl.control.conditions import Branches, any_of, common_prefix
+from symdl.control.recomputing import Block
 from symdl.errors import NullTypeGradError, Origin, in_pass, user_error
 from symdl.garbage import without_collections
-from symdl.graph import Variable, replace, toposort
+from symdl.graph import Variable, replace, scope, toposort
 from symdl.graph import primitives as P
 from symdl.graph.types import NullType
 from symdl.rewrite import stabilize
@@ -21,7 +22,6 @@ from symdl.tensor.layout import broadcast_like
 from symdl.tensor.scalar_op import ScalarOp, as_dtype
 from symdl.transforms.loop_gradient import Pulled, Seeds, loop_pullback
 from symdl.transforms.pullbacks import differentiable_inputs, pullback, unbroadcast_to
-from symdl.transforms.recomputing import Block
 
 
 class _Cotangent(NamedTuple):
@@ -173,16 +173,8 @@ class _Backpropagation:
         self.of_items: dict[Variable, list[tuple[Variable, _Cotangent]]] = defaultdict(list)
         self.found: dict[Variable, Pulled] = {}
 
-    def _as_read(self, node: Variable, g: _Cotangent) -> Variable:
-        """The node whose value and operands the gradient reads."""
-        if node not in self.blocks:
-            return node
-        return self.blocks[node].copy_of(node, [] if g.branches else [g.value])
-
-    def _send(self, node: Variable, parts: Iterable[tuple[Variable, _Cotangent]], branches: Branches) -> None:
-        originals = self.blocks[node].originals if node in self.blocks else {}
-        for source, part in parts:
-            x = originals.get(source, source)
+    def _send(self, parts: Iterable[tuple[Variable, _Cotangent]], branches: Branches) -> None:
+        for x, part in parts:
             if x in self.useful:
                 mask = part.mask
                 if mask is not None and any(a > b for a, b in zip(x.broadcastable, mask.broadcastable)):
@@ -201,12 +193,12 @@ class _Backpropagation:
             value, earlier = g.masked(), gradients[item.op.index]
             gradients[item.op.index] = value if earlier is None else earlier + value
         wanted = [x in self.useful and is_float(x) for x in differentiable_inputs(node)]
-        pulled = _through_several(self._as_read(node, parts[0][1]), gradients, wanted)
+        pulled = _through_several(node, gradients, wanted)
         masks = [g.mask for _, g in parts]
         if all(mask is not None and all(mask.broadcastable) for mask in masks):
             is_selected = functools.reduce(T.or_, (T.dimshuffle(mask, ()) for mask in masks))
             pulled = [(x, _all_or_none(is_selected, x, g.value, g.mask)) for x, g in pulled]
-        self._send(node, pulled, any_of(ways))  # `node` itself may never be computed
+        self._send(pulled, any_of(ways))  # `node` itself may never be computed
 
     def visit(self, node: Variable) -> None:
         parts = self.arriving.pop(node)
@@ -218,12 +210,20 @@ class _Backpropagation:
         sources = () if node in self.fixed else differentiable_inputs(node)
         for x in sources:
             self.arriving.setdefault(x, [])  # connected, even if its gradient is zero
+        if node not in self.blocks:
+            self._pass_on(node, g, sources)
+            return
+        with scope() as built:
+            self._pass_on(node, g, sources)
+        self.blocks[node].mark_reads(built, [g.value] if g and not g.branches else [])
+
+    def _pass_on(self, node: Variable, g: _Cotangent | None, sources: Sequence[Variable]) -> None:
         if node in self.of_items:
             self._visit_several(node)
         elif g and sources and is_float(node) and isinstance(node.op, P.Item):
             self.of_items[sources[0]].append((node, g))
         elif g and sources and is_float(node):
-            self._send(node, _through(self._as_read(node, g), g), g.branches)
+            self._send(_through(node, g), g.branches)
 
 
 def _of_gradient(node: Variable) -> Origin:

@@ -15,6 +15,7 @@ from symdl.codegen.cuda import routine as cuda_routine
 from symdl.codegen.cuda import schedule as cuda_schedule
 from symdl.compile.native import native_function_class
 from symdl.inspecting.kernels import kernels_of
+from symdl.lowering.variants import generic
 
 pytestmark = pytest.mark.cpu_only
 ROWS = np.random.default_rng(0).normal(size=(8, 6))
@@ -220,3 +221,15 @@ def test_shapes_that_a_draft_does_not_take_get_their_routine(drafts):
         value = np.random.default_rng(3).normal(size=shape)
         assert_allclose(f(value), (value @ value.T).sum(0))
     assert [variant.is_draft for variant in f._variants] == [False, True, False, False]
+
+
+def test_kernels_with_one_name_have_one_text():
+    """The linker takes any of them. Twins order their extents as the function's arguments do."""
+    images, filters = T.dtensor4(), T.dtensor4()
+    gradients = T.grad(T.nnet.conv2d(images, filters, border_mode="half").sum() ** 2, [images, filters])
+    texts = {}
+    for order in ([images, filters], [filters, images]):
+        f = symdl.function(order, gradients)
+        rendered = f._generate(generic(order), {}, f._target).rendered
+        for code in rendered.codes[:-1]:
+            assert all(texts.setdefault(name, text) == text for name, text in code.functions.items())

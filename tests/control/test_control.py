@@ -404,3 +404,9 @@ def test_a_scalar_branch_can_be_indexed_by_nothing():
     x = T.dscalar()
     picked = Gather(Selection(()))(ifelse(x > 0, T.exp(x), -x))
     assert picked.eval({x: -2.0}) == 2
+
+
+def test_a_step_may_multiply_what_a_users_op_returns(mode):
+    halve, xs, w = symdl.as_op([T.dmatrix], [T.dmatrix])(lambda a: a / 2), T.dtensor3(), T.dmatrix()
+    f = symdl.function([xs, w], symdl.scan(lambda x: halve(x) @ w, xs)[0])
+    assert (f(np.ones((4, 2, 2)), np.ones((2, 3))) == np.ones((4, 2, 3))).all()

@@ -1,5 +1,6 @@
 """`checkpoint` changes no gradient, and keeps only what lies between blocks."""
 
+import collections
 import pickle
 
 import numpy as np
@@ -12,6 +13,7 @@ from symdl import nn
 from symdl.codegen.ir.program import Allocate
 from symdl.gradient import hessian, verify_grad
 from symdl.ifelse import ifelse
+from symdl.sandbox.rng_mrg import MRG_RandomStreams
 
 RNG = np.random.default_rng(0)
 X, W = RNG.normal(size=(4, 3)), RNG.normal(size=(3, 3))
@@ -77,3 +79,39 @@ def test_memory_holds_one_block_and_the_inputs_of_the_others():
 def test_it_takes_a_function():
     with pytest.raises(TypeError, match="a function or a layer, not a Variable"):
         symdl.checkpoint(T.dvector())
+
+
+def test_a_given_inside_reaches_the_gradient(mode):
+    x, noise = T.dvector(), []
+
+    def noisy(v):
+        noise.append(MRG_RandomStreams(1).uniform(v.shape))
+        return T.sin(v * noise[0])
+
+    gradient = T.grad(symdl.checkpoint(noisy)(x).sum(), x)
+    assert_allclose(
+        symdl.function([x], gradient, givens={noise[0]: T.ones_like(noise[0]) * 2})(W[0]), 2 * np.cos(2 * W[0])
+    )
+
+
+def test_one_result_is_needed_without_the_others(mode):
+    x, c, pair = T.dvector(), T.bscalar(), collections.namedtuple("pair", "far near")
+    y = symdl.checkpoint(lambda v, w: pair(v[9], ifelse(c, w, v[0]) * 2))(x, x[8])
+    assert symdl.function([x, c], y.near)([3], 0) == 6
+
+
+def test_a_padding_mask_follows_through():
+    class Reversing(nn.Layer):
+        takes_floats = False
+
+        def __init__(self, wrap):
+            super().__init__()
+            nn.initializers.seed(0)
+            self.wrap, self.embed, self.read = wrap, nn.Embedding(5, 3, mask_zero=True), nn.GRU(2)
+
+        def forward(self, x, context):
+            return self.read(self.wrap(lambda h: T.exp(h[:, ::-1]))(self.embed(x)))
+
+    x = T.lmatrix()
+    plain, wrapped = (Reversing(wrap)(x).eval({x: [[1, 2, 0, 0]]}) for wrap in (lambda f: f, symdl.checkpoint))
+    assert_allclose(wrapped, plain, rtol=1e-6)
