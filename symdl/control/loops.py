@@ -87,10 +87,11 @@ def _hoisted(
     order = toposort(results)
     own = [x for x in order if x.op is not None and x in built]
     effects = (x for x in own if isinstance(x.op, P.Call) or (isinstance(x.op, P.Callback) and x.op.has_effect))
-    needed = set(toposort(surely_needed(results) - depending_on([*placeholders, *effects], order)))
-    lazy = (x for x in own if x not in needed and not isinstance(x.op, P.DimShuffle | P.Item))
     fills = (x for x in own if isinstance(x.op, P.Broadcast | P.DimShuffle) and constant_value(x) is not None)
-    return set(order) - depending_on([*placeholders, *lazy, *fills], order)  # constants stay where they can be folded
+    inside = depending_on([*placeholders, *effects, *fills], order)  # constants stay where they can be folded
+    needed = set(toposort(surely_needed(results) - inside))
+    lazy = (x for x in own if x not in needed and not isinstance(x.op, P.DimShuffle | P.Item))
+    return set(order) - depending_on([*inside, *lazy], order)
 
 
 def loop(

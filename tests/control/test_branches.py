@@ -153,3 +153,9 @@ def test_branches_in_a_row_do_not_count_as_nested():
         y = ifelse(flags[n], y @ w, y)
     gradient = symdl.function([flags, x, w], T.grad(y.sum(), x), "FAST_COMPILE")
     assert_allclose(gradient(np.arange(110) % 50 == 0, X, W), np.linalg.matrix_power(W, 3).sum(1))
+
+
+def test_an_invariant_branch_that_stays_in_its_loop_stays_lazy(mode):
+    x, i = T.dvector(), T.lscalar()
+    y, _ = symdl.scan(lambda s: ifelse(i < 3, T.ones_like(x) + x[i], x) + s, None, x, n_steps=2)
+    assert_allclose(symdl.function([x, i], y[-1])(X, 9), 3 * X)

@@ -107,7 +107,11 @@ def test_a_padding_mask_follows_through():
         def __init__(self, wrap):
             super().__init__()
             nn.initializers.seed(0)
-            self.wrap, self.embed, self.read = wrap, nn.Embedding(5, 3, mask_zero=True), nn.GRU(2)
+            self.wrap, self.embed, self.read = (
+                wrap,
+                nn.Embedding(5, 3, mask_zero=True, input_shape=(4,)),
+                nn.GRU(2, input_shape=(4, 3)),
+            )
 
         def forward(self, x, context):
             return self.read(self.wrap(lambda h: T.exp(h[:, ::-1]))(self.embed(x)))
