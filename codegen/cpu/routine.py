@@ -38,12 +38,13 @@ _ITERATIONS_BETWEEN_POLLS = 32
 _LONG_CALL = 100_000  # work that is worth giving up the interpreter lock for
 _SHORTEST_DRAFTED = 50_000  # characters of source. Less compiles in a few tenths of a second
 _MOST_DRAFTED_WORK = 4000  # for each character. With more, two slow calls lose what the compiler has gained
-# After two calls, a draft declines all others as soon as it has had a twentieth of the time since its first.
+# After two calls, a draft declines all others once it has had most of the time since its first, or else a twentieth
+# of it and 50 ms. A short run would lose more to another compilation.
 _RETIRING = f"""\
 static i64 calls, first, spent, is_retired;
 i64 began = {{now}};
 if (!calls++) first = began;
-if (calls > 2 && 20 * spent > began - first) is_retired = 1;
+if (calls > 2 && (spent > 50000000 ? 20 * spent : 3 * spent / 2) > began - first) is_retired = 1;
 if (is_retired) return {WRONG_GUESS};"""
 
 
