@@ -28,7 +28,8 @@ ROUTINE_FLAGS = (
     *("-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-fno-asynchronous-unwind-tables"),
 )
 # Left to itself, Zig builds for this very processor, and spends seconds on a support library that nothing here calls.
-_ZIG_FLAGS = ("-mcpu=baseline", "-rtlib=none", "-g0", "-fomit-frame-pointer")
+# Below -O1 it would also add a sanitizer, which needs that library.
+_ZIG_FLAGS = ("-mcpu=baseline", "-rtlib=none", "-fno-sanitize=undefined", "-g0", "-fomit-frame-pointer")
 _ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 
 # The linker keeps only those kernels of an object file that the routine calls.

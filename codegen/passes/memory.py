@@ -27,6 +27,8 @@ from symdl.codegen.ir.stages import MOST_ELEMENTS, Buffer
 from symdl.codegen.ir.statuses import NO_MEMORY
 
 ALIGNMENT = 64
+_MOST_SLACK = 8  # times a buffer's size
+_SMALL_SLOT = 256 << 10
 
 
 def aligned(nbytes: Expr) -> Expr:
@@ -61,9 +63,14 @@ class _Slots:
         if alike := [s for s in self.free[-32:] if self.sizes[s] is nbytes]:
             self.free.remove(alike[-1])
             return alike[-1]
-        comparable = [
-            s for s in self.free[-32:] if E.at_most(nbytes, self.sizes[s]) or E.at_most(self.sizes[s], nbytes)
-        ]
+
+        def may_take(slot: int) -> bool:
+            """A small buffer that lives long would keep a large slot from the next large one."""
+            size = self.sizes[slot]
+            is_wasted = E.estimate(size) > max(_MOST_SLACK * E.estimate(nbytes), _SMALL_SLOT)
+            return not is_wasted and (E.at_most(nbytes, size) or E.at_most(size, nbytes))
+
+        comparable = list(filter(may_take, self.free[-32:]))
         if not comparable:
             self.sizes.append(nbytes)
             return len(self.sizes) - 1

@@ -233,3 +233,13 @@ def test_kernels_with_one_name_have_one_text():
         rendered = f._generate(generic(order), {}, f._target).rendered
         for code in rendered.codes[:-1]:
             assert all(texts.setdefault(name, text) == text for name, text in code.functions.items())
+
+
+@pytest.mark.slow
+def test_a_draft_needs_no_support_library_of_zigs(drafts, configure):
+    configure(cc="zig")
+    x = T.dmatrix()
+    f = symdl.function([x], (x @ x.T).sum(0))
+    for rows in (ROWS, ROWS[:5]):
+        assert_allclose(f(rows), (rows @ rows.T).sum(0))
+    assert list(f._variants)[-1].is_draft

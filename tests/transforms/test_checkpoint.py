@@ -73,7 +73,7 @@ def test_memory_holds_one_block_and_the_inputs_of_the_others():
         steps = engine._generate(variant, values, engine._target).program.all_steps()
         return sum(step.arena_bytes.param for step in steps if isinstance(step, Allocate)) / (4096 * 256 * 8)
 
-    assert arena(symdl.checkpoint) < arena(lambda block: block) / 4
+    assert arena(symdl.checkpoint) < arena(lambda block: block) / 6
 
 
 def test_it_takes_a_function():
