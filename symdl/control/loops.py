@@ -89,9 +89,12 @@ def _hoisted(
     effects = (x for x in own if isinstance(x.op, P.Call) or (isinstance(x.op, P.Callback) and x.op.has_effect))
     fills = (x for x in own if isinstance(x.op, P.Broadcast | P.DimShuffle) and constant_value(x) is not None)
     inside = depending_on([*placeholders, *effects, *fills], order)  # constants stay where they can be folded
-    needed = set(toposort(surely_needed(results) - inside))
-    lazy = (x for x in own if x not in needed and not isinstance(x.op, P.DimShuffle | P.Item))
-    return set(order) - depending_on([*inside, *lazy], order)
+    needed, hoisted = surely_needed(results), set[Variable]()
+    for x in order:
+        is_free = x.op is None or (isinstance(x.op, P.DimShuffle | P.Item) and x.inputs[0] in hoisted)
+        if x not in inside and (x in needed or x not in built or is_free):
+            hoisted.add(x)
+    return hoisted
 
 
 def loop(

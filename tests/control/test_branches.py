@@ -159,3 +159,13 @@ def test_an_invariant_branch_that_stays_in_its_loop_stays_lazy(mode):
     x, i = T.dvector(), T.lscalar()
     y, _ = symdl.scan(lambda s: ifelse(i < 3, T.ones_like(x) + x[i], x) + s, None, x, n_steps=2)
     assert_allclose(symdl.function([x, i], y[-1])(X, 9), 3 * X)
+
+
+def test_what_a_hoisted_branch_shares_with_one_in_the_loop_stays_lazy(mode):
+    x, i = T.dvector(), T.lscalar()
+
+    def step(s):
+        element = x[i]
+        return ifelse(i < 3, element, 1.0) + ifelse(s > 9, element, s)
+
+    assert symdl.function([x, i], symdl.scan(step, None, T.constant(0, dtype="float64"), n_steps=2)[0][-1])(X, 9) == 2
