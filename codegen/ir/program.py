@@ -265,7 +265,7 @@ def buffers_of(step: Step) -> list[Buffer]:
 
 @dataclass
 class Segment:
-    """Steps that settle extents, and then stages that may run in any order that their data allows.
+    """Steps that define and check extents, and then stages that may run in any order that their data allows.
 
     The `checks` guard no memory access, so each runs whenever its value is ready.
     """

@@ -49,7 +49,7 @@ def _size_checks(buffers: Sequence[Buffer]) -> Iterator[Require]:
 
 
 class _Slots:
-    """Stretches of an arena, each as large as the largest buffer that takes a turn in it."""
+    """Parts of an arena, each as large as the largest buffer that takes a turn in it."""
 
     def __init__(self) -> None:
         self.sizes: list[Expr] = []
@@ -81,7 +81,7 @@ class _Slots:
 
 
 def _allocate(births: list[list[Buffer]], deaths: list[list[Buffer]], fewest_shared_bytes: int) -> list[Step]:
-    """The steps that provide the buffers first used in one stretch of a program."""
+    """The steps that provide the buffers first used in one part of a program."""
     slots = _Slots()
     slot_of: dict[Buffer, int] = {}
     for born, dead in zip(births, deaths):
@@ -112,7 +112,7 @@ def _defines_extents(step: Step) -> bool:
 
 
 def plan_memory(program: Program, fewest_shared_bytes: int = 0) -> Program:
-    """Allocates before the first kernel, and again wherever data has settled more extents."""
+    """Allocates before the first kernel, and again wherever data has given more extents."""
     steps = program.steps
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
@@ -130,13 +130,13 @@ def plan_memory(program: Program, fewest_shared_bytes: int = 0) -> Program:
         births[first[buffer]].append(buffer)
         deaths[last[buffer]].append(buffer)
 
-    starts, settled = [], True
+    starts, has_new_extents = [], True
     for n, step in enumerate(steps):
         uses_memory = isinstance(step, Kernel | ControlFlow | Yield | Invoke)
-        if uses_memory and settled:
+        if uses_memory and has_new_extents:
             starts.append(n)
-        settled = _defines_extents(step) or (settled and not uses_memory)
-    if settled:
+        has_new_extents = _defines_extents(step) or (has_new_extents and not uses_memory)
+    if has_new_extents:
         starts.append(len(steps))
     planned = list(steps[: starts[0]])
     for start, stop in zip(starts, [*starts[1:], len(steps) + 1]):

@@ -38,13 +38,13 @@ def _ranks(roots: Sequence[Variable]) -> dict[Variable, int]:
 
 
 class _CommonWork(Needs):
-    """Gives each costly value one way, and finds the conditionals that those around them have settled."""
+    """Gives each costly value one way, and finds the conditionals that those around them have decided."""
 
     def __init__(self, roots: Sequence[Variable]) -> None:
         self._ranks = _ranks(roots)
         self._unions: dict[frozenset[Branches], Branches] = {}
         self._guards: dict[Variable, _Guard] = {}
-        self.settled: dict[Variable, Variable] = {}
+        self.decided: dict[Variable, Variable] = {}
         super().__init__(roots, {})
 
     def _joined(self, x: Variable, ways: list[Branches]) -> list[Branches]:
@@ -67,8 +67,8 @@ class _CommonWork(Needs):
         if isinstance(x.op, P.IfElse):
             known = {dict(way).get(x.inputs[0]) for way in self.ways[x]}
             if known in ({True}, {False}):
-                self.settled[x] = x.inputs[1] if True in known else x.inputs[2]
-                return [(self.settled[x], self.ways[x])]
+                self.decided[x] = x.inputs[1] if True in known else x.inputs[2]
+                return [(self.decided[x], self.ways[x])]
         return super()._passed_on(x)
 
     def guard(self, x: Variable) -> _Guard:
@@ -78,7 +78,7 @@ class _CommonWork(Needs):
 
     def sources(self, x: Variable) -> Sequence[Variable]:
         conditions = [condition for way in self.guard(x) for condition, _ in way]
-        return [*conditions, self.settled[x]] if x in self.settled else [*conditions, *x.inputs]
+        return [*conditions, self.decided[x]] if x in self.decided else [*conditions, *x.inputs]
 
 
 def with_common_work(roots: Sequence[Variable]) -> tuple[list[Variable], Needs]:
@@ -86,7 +86,7 @@ def with_common_work(roots: Sequence[Variable]) -> tuple[list[Variable], Needs]:
     done: dict[Variable, Variable] = {}
     kept: dict[Variable, Branches] = {}
     for x in toposort(roots, sources=work.sources):
-        done[x] = done[work.settled[x]] if x in work.settled else x.with_inputs([done[y] for y in x.inputs])
+        done[x] = done[work.decided[x]] if x in work.decided else x.with_inputs([done[y] for y in x.inputs])
         around, inside = (tuple((done[test], is_true) for test, is_true in way) for way in work.guard(x))
         if inside:
             with in_pass(x.origin):

@@ -13,8 +13,8 @@ from symdl.codegen.ir.program import Dataflow, Program, Rendered
 from symdl.codegen.passes.loop_motion import move_out_of_loops
 from symdl.codegen.passes.narrowing import narrow
 from symdl.codegen.target import Target
-from symdl.garbage import without_collections
 from symdl.graph import Variable
+from symdl.graph.garbage import without_collections
 from symdl.locks import IMPORTING, new_lock
 from symdl.lowering.computation import Computation
 from symdl.lowering.routine import Routine, StoredCall

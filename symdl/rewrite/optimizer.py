@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from symdl.analysis.checks import Check
 from symdl.configuration import config
 from symdl.errors import nearest, user_error, user_line
-from symdl.garbage import without_collections
 from symdl.graph import Variable
+from symdl.graph.garbage import without_collections
 from symdl.rewrite.engine import RULES, Firing, Rewriter, Rule, rules_in
 from symdl.rewrite.last_rows import last_state_of_a_loop
 

@@ -12,9 +12,9 @@ from symdl.configuration import config
 from symdl.control.conditions import Branches, any_of, common_prefix
 from symdl.control.recomputing import Block
 from symdl.errors import NullTypeGradError, Origin, in_pass, user_error
-from symdl.garbage import without_collections
 from symdl.graph import Variable, replace, scope, toposort
 from symdl.graph import primitives as P
+from symdl.graph.garbage import without_collections
 from symdl.graph.types import NullType
 from symdl.rewrite import stabilize
 from symdl.tensor.conversion import common_dtype, is_float

@@ -224,7 +224,8 @@ class OpFromGraph(Op):
 
     def _gradient(self, inputs: Sequence[Variable], results: Sequence[Variable], given: Any) -> list[Variable | None]:
         gradients = [g or _zeros_for(y) for y, g in zip(results, given)]
-        groups = [list(inputs[: len(self.inputs)]), *[list(results)] * self._sees_outputs, gradients]
+        own = list(inputs[: len(self.inputs)])
+        groups = [own, list(results), gradients] if self._sees_outputs else [own, gradients]
 
         def follow(rule: Any, position: int | None) -> Any:
             if isinstance(getattr(rule, "type", None), NullType | DisconnectedType):

@@ -16,7 +16,7 @@ import pytest
 
 import symdl
 import symdl.tensor as T
-from symdl.garbage import without_collections
+from symdl.graph.garbage import without_collections
 from symdl.graph.shared_variables import HOLDERS
 from tests.support.counters import agreed, counters
 

@@ -14,8 +14,8 @@ import platformdirs
 
 from symdl.codegen.cache import Cache
 from symdl.codegen.cpu.target import MOST_THREADS
+from symdl.configuration.sources import Flag, given_flags
 from symdl.errors import nearest
-from symdl.flag_sources import Flag, given_flags
 
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
