@@ -36,7 +36,7 @@ MEMORY_BOUND = ("polynomial", "softmax", "sum")
 
 
 def passes(title, wrapper, arguments, seconds):
-    command = [*wrapper, sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "simulated", *arguments]
+    command = [*wrapper, sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "", *arguments]  # the slow ones too
     flags = os.environ | {"SYMDL_TEST_FLAGS": "device=cuda"}
     process = subprocess.Popen(command, cwd=ROOT / "tests", env=flags, start_new_session=True)
     try:
