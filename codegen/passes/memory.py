@@ -60,7 +60,8 @@ class _Slots:
             spare = E.estimate(self.sizes[slot]) - E.estimate(nbytes)
             return spare < 0, abs(spare)
 
-        if alike := [s for s in self.free[-32:] if self.sizes[s] is nbytes]:
+        recent = self.free[-32:]
+        if alike := [s for s in recent if self.sizes[s] is nbytes]:
             self.free.remove(alike[-1])
             return alike[-1]
 
@@ -70,7 +71,7 @@ class _Slots:
             is_wasted = E.estimate(size) > max(_MOST_SLACK * E.estimate(nbytes), _SMALL_SLOT)
             return not is_wasted and (E.at_most(nbytes, size) or E.at_most(size, nbytes))
 
-        comparable = list(filter(may_take, self.free[-32:]))
+        comparable = list(filter(may_take, recent))
         if not comparable:
             self.sizes.append(nbytes)
             return len(self.sizes) - 1

@@ -73,7 +73,7 @@ class _CommonWork(Needs):
 
     def guard(self, x: Variable) -> _Guard:
         """That of an operation with several results goes around each of those."""
-        operation = x.inputs[0] if isinstance(x.op, P.Item) else x
+        operation = P.operation_of(x)
         return _Guard() if x.dtype == "tuple" else self._guards.get(operation, _Guard())
 
     def sources(self, x: Variable) -> Sequence[Variable]:

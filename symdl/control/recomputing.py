@@ -50,7 +50,7 @@ class Block:
         self._marked: dict[Variable, Variable] = {}
 
     def _is_inside(self, x: Variable) -> bool:
-        return x.dtype != "tuple" and (x.inputs[0] if isinstance(x.op, P.Item) else x) in self.nodes
+        return x.dtype != "tuple" and P.operation_of(x) in self.nodes
 
     def mark_reads(self, readers: Collection[Variable], after: Sequence[Variable]) -> None:
         """Has new nodes of a gradient read copies. Those are to be computed `after` the values first given here."""

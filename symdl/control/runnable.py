@@ -111,7 +111,7 @@ class _Builder:
         owners: dict[Variable, _Side] = {}
 
         def is_exported(x: Variable) -> bool:
-            owner = owners.get(x.inputs[0] if isinstance(x.op, P.Item) else x)
+            owner = owners.get(P.operation_of(x))
             if owner is not None:
                 owner.exports[x] = None
             return owner is not None

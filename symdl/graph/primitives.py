@@ -339,6 +339,11 @@ class Item(Primitive):
         return item_types(inputs[0])[self.index]
 
 
+def operation_of(x: Variable) -> Variable:
+    """The node that computes `x`: itself, unless it is one result of several."""
+    return x.inputs[0] if isinstance(x.op, Item) else x
+
+
 @dataclass(frozen=True)
 class External(Primitive):
     """A call of a library's routine, whose row in `tensor.external` says all else. Make one by calling the row."""
@@ -461,7 +466,7 @@ def cond(
     """The sides capture whatever they need that is `outside`, and compute the rest."""
 
     def is_captured(x: Variable) -> bool:
-        return (x.inputs[0] if isinstance(x.op, Item) else x) in outside and not isinstance(x, Constant)
+        return operation_of(x) in outside and not isinstance(x, Constant)
 
     read = toposort((x for side in sides for x in side.roots), sources=lambda x: () if is_captured(x) else x.inputs)
     captured = tuple(filter(is_captured, read))

@@ -108,7 +108,7 @@ class _Guard(Interpreter):
         if node.op is None:
             lines = [f"{label(node)} holds {kind}{where}"]
         else:
-            source = node.inputs[0] if isinstance(node.op, P.Item) else node
+            source = P.operation_of(node)
             lines = [f"{source.op and source.op.name} made {kind}{where}"]
         if isinstance(node.op, P.Map):
             for x in node.inputs[:3]:
